@@ -1,0 +1,1 @@
+"""Synthetic studies, and comparisons of agents."""
