@@ -1,0 +1,88 @@
+"""Runs on a Dask cluster. A task carries its whole configuration and returns its record, so no disk is shared."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from sb3_hodgeflow.experiments.comparison.launcher import Failure, Launcher
+from sb3_hodgeflow.experiments.comparison.plan import Record, Run
+from sb3_hodgeflow.experiments.comparison.runner import Outcomes
+
+try:
+    import distributed
+except ImportError as error:
+    raise ImportError("--scheduler needs Dask: install sb3-hodgeflow with its 'cluster' extra") from error
+
+_REPORT_SECONDS = 2
+_worker_thread = threading.local()
+
+
+class ClusterPool:
+    """A running scheduler. It gives the runs of a worker that dies to another.
+
+    :param address: such as ``tcp://10.0.0.1:8786``
+    """
+
+    def __init__(self, address: str) -> None:
+        try:
+            self._client = distributed.Client(address, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise OSError(
+                f"no Dask scheduler answers at {address} ({error}): start one, or check the address"
+            ) from error
+        self._count_slots()
+
+    def slots(self) -> int:
+        return self._slots
+
+    def close(self) -> None:
+        self._client.close()
+
+    def train(self, runs: list[Run], on_progress: Callable[[Run, int], None]) -> Outcomes:
+        topic = f"hodgeflow-{uuid.uuid4().hex}"
+        self._client.subscribe_topic(topic, lambda event: on_progress(runs[event[1][0]], event[1][1]))
+        futures = {}
+        for index, run in enumerate(runs):
+            key = f"{topic}-{index}"
+            futures[self._client.submit(_train, _Parcel(run), topic, index, key, key=key, priority=-index)] = run
+        for future in distributed.as_completed(futures, loop=self._client.loop):
+            try:
+                outcome = future.result()
+                self._count_slots()
+            except Exception as error:  # The scheduler is gone, or every worker that took the run died.
+                outcome = Failure(f"the cluster lost the run: {type(error).__name__}: {error}")
+            run = futures.pop(future)
+            future.release()  # Or the scheduler would train it again when the worker that holds its record dies.
+            yield run, outcome
+
+    def _count_slots(self) -> None:
+        self._slots = sum(self._client.nthreads().values())
+
+
+class _Parcel:
+    """Keeps Dask from looking inside a configuration, where it would take some strings and tuples for tasks."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+def _train(parcel: _Parcel, topic: str, index: int, key: str) -> Record | Failure:
+    """One of a worker's threads waits here for a process of its own."""
+    worker: Any = distributed.get_worker()
+    launcher = getattr(_worker_thread, "launcher", None) or Launcher()
+    _worker_thread.launcher = launcher
+    reported = 0.0
+
+    def on_progress(steps: int) -> None:
+        nonlocal reported
+        # Dask cannot stop a thread: it only marks the task, for instance after Ctrl-C in the client.
+        if getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled":
+            _worker_thread.launcher = None
+            launcher.close()
+        elif time.monotonic() - reported >= _REPORT_SECONDS:
+            reported = time.monotonic()
+            worker.log_event(topic, [index, steps])
+
+    return launcher.call("train", parcel.run.cell, parcel.run.seed, on_progress=on_progress)

@@ -1,0 +1,182 @@
+"""Learning curves: seeded evaluations that neither disturb training nor count towards its time."""
+
+import copy
+import random
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import is_wrapped, unwrap_wrapper
+from stable_baselines3.common.logger import KVWriter
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.utils import set_random_seed
+from stable_baselines3.common.vec_env import sync_envs_normalization
+
+from sb3_hodgeflow.experiments.comparison.plan import Config
+from sb3_hodgeflow.experiments.comparison.store import evaluation_steps
+
+# Episodes run side by side, because one call of predict() costs more than a step of most small environments.
+_BATCH = 10
+# A greedy policy can circle for ever in an environment without a time limit.
+_DEFAULT_MAX_STEPS = 10_000
+
+
+class CurveRecorder(BaseCallback):
+    """Evaluates at each of the configuration's steps, and ends training at the last.
+
+    The evaluation for step t waits until training goes past t, or ends. So the policy has had every update that
+    the first t steps allow and no other, however long an algorithm's rollouts are.
+    """
+
+    def __init__(self, manager: ExperimentManager, config: Config, progress: Any) -> None:
+        super().__init__()
+        self.cut_episodes = 0
+        self.last_returns: list[float] = []
+        self._manager, self._config, self._progress = manager, config, progress
+        self._pending = evaluation_steps(config)
+        self._rows: list[dict[str, float]] = []
+        self._tags = _HodgeTags()
+        self._eval_seconds = self._eval_cpu_seconds = 0.0
+
+    def _on_training_start(self) -> None:
+        self.logger.output_formats.append(self._tags)
+        self._started, self._cpu_started = time.perf_counter(), time.process_time()
+
+    def _on_step(self) -> bool:
+        self._progress.value = self.num_timesteps
+        while self._pending and self._pending[0] < self.num_timesteps:
+            self._record()
+        return bool(self._pending)
+
+    def finish(self) -> dict[str, list[float | None]]:
+        """Evaluate the trained model, and return the curve as columns."""
+        while self._pending:
+            self._record()
+        names = dict.fromkeys(name for row in self._rows for name in row)
+        return {name: [row.get(name) for row in self._rows] for name in names}
+
+    def _record(self) -> None:
+        now, cpu_now = time.perf_counter(), time.process_time()
+        step = self._pending[0]
+        count = self._config["final_episodes" if len(self._pending) == 1 else "eval_episodes"]
+        with suppress(NotImplementedError):
+            self.model.dump_logs()
+        first = self._config["eval_seed"]
+        with _own_generators(first):
+            episodes = [e for i in range(0, count, _BATCH) for e in self._play(first + i, min(_BATCH, count - i))]
+        returns = [episode.total_reward for episode in episodes]
+        if not np.isfinite(returns).all():
+            raise ValueError(f"an evaluation episode at step {step:,} had a return that is not finite: {returns}")
+        self.last_returns = [_rounded(value, 8) for value in returns]
+        self.cut_episodes += sum(episode.cut for episode in episodes)
+        row = {
+            "step": step,
+            "return": _rounded(np.mean(returns), 8),
+            "return_std": _rounded(np.std(returns), 4),
+            "episode_length": _rounded(np.mean([episode.length for episode in episodes]), 5),
+            "train_seconds": round(now - self._started - self._eval_seconds, 3),
+            "train_cpu_seconds": round(cpu_now - self._cpu_started - self._eval_cpu_seconds, 3),
+        }
+        self._eval_seconds += time.perf_counter() - now
+        self._eval_cpu_seconds += time.process_time() - cpu_now
+        self._rows.append({**row, "eval_seconds": round(self._eval_seconds, 3), **self._tags.pop_means()})
+        self._pending.pop(0)
+
+    def _play(self, first_seed: int, count: int) -> list["_Episode"]:
+        """Play one episode in each of ``count`` new environments, which the Zoo builds as it did for training."""
+        episodes: list[_Episode] = []
+        wrap = self._manager.env_wrapper or (lambda env: env)
+        limit = self._config["env_kwargs"].get("max_episode_steps") or self._config["registration"]["max_episode_steps"]
+        max_steps = self._config["eval_max_steps"] or max(_DEFAULT_MAX_STEPS, limit or 0)
+
+        def add_episode(env: gym.Env) -> gym.Env:
+            episodes.append(_Episode(wrap(env), max_steps))
+            return episodes[-1]
+
+        manager = copy.copy(self._manager)
+        manager.env_wrapper, manager.seed = add_episode, first_seed
+        env = manager.create_envs(count, eval_env=True)
+        try:
+            if self.model.get_vec_normalize_env() is not None:
+                sync_envs_normalization(self.training_env, env)
+            observations: Any = env.reset()
+            state, starts = None, np.ones(count, dtype=bool)
+            while not all(episode.over for episode in episodes):
+                actions, state = self.model.predict(observations, state, starts, manager.deterministic_eval)
+                observations, _, starts, _ = env.step(actions)
+        finally:
+            env.close()
+        return episodes
+
+
+class _Episode(gym.Wrapper):
+    """Plays one episode, then stands still while the rest of its batch finishes."""
+
+    def __init__(self, env: gym.Env, max_steps: int) -> None:
+        super().__init__(env)
+        self.over = self.cut = False
+        self.length = 0
+        self._max_steps = max_steps
+        self._has_lives = is_wrapped(env, EpisodicLifeEnv)
+
+    @property
+    def total_reward(self) -> float:
+        """The environment's own rewards: the Zoo puts its Monitor inside any wrapper that changes them."""
+        return float(sum(unwrap_wrapper(self.env, Monitor).rewards))  # type: ignore[union-attr]
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if not self.over:
+            self._observation, reward, terminated, truncated, info = self.env.step(action)
+            self.length += 1
+            ended = "episode" in info if self._has_lives else terminated or truncated
+            self.cut = not ended and self.length >= self._max_steps
+            self.over = bool(ended or self.cut)
+            if not self.over:
+                return self._observation, reward, terminated, truncated, info
+        return self._observation, 0.0, False, False, {}
+
+
+class _HodgeTags(KVWriter):
+    """Collects the ``hodge/*`` tags that a model logs."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, list[float]] = defaultdict(list)
+
+    def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
+        for key, value in key_values.items():
+            if key.startswith("hodge/") and np.isfinite(value):
+                self._values[key].append(float(value))
+
+    def close(self) -> None:
+        self._values.clear()
+
+    def pop_means(self) -> dict[str, float]:
+        means = {key: _rounded(np.mean(values), 4) for key, values in sorted(self._values.items())}
+        self._values.clear()
+        return means
+
+
+@contextmanager
+def _own_generators(seed: int) -> Iterator[None]:
+    """Seed the global generators, then put them back: how often a run is evaluated must not change what it learns."""
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), th.get_rng_state()
+    set_random_seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        th.set_rng_state(torch_state)
+
+
+def _rounded(value: Any, digits: int) -> float:
+    """Significant digits beyond these would only make stored curves larger."""
+    return float(f"{value:.{digits}g}")

@@ -1,0 +1,173 @@
+"""Everything that needs RL Zoo. These functions run in a launcher's child, never in the caller's process."""
+
+import argparse
+import copy
+import dataclasses
+import importlib
+import platform
+import time
+import warnings
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import torch as th
+import yaml
+from rl_zoo3 import ALGOS
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.utils import set_random_seed
+
+from sb3_hodgeflow import __version__, zoo
+from sb3_hodgeflow._files import config_folder
+from sb3_hodgeflow.experiments.comparison.evaluation import CurveRecorder
+from sb3_hodgeflow.experiments.comparison.plan import Cell, Config, Record, fingerprint, plain
+from sb3_hodgeflow.experiments.comparison.suite import unknown
+
+_LIBRARIES = ("stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch", "numpy")
+
+
+def warm_up() -> None:
+    """Pay once for the imports that every run would make. PyTorch loads its compiler with the first optimiser."""
+    zoo.register()
+    th.optim.Adam([th.zeros(1, requires_grad=True)])
+
+
+def resolve(cells: list[Cell], scratch: Path, progress: Any) -> tuple[list[Cell], list[str]]:
+    """Merge the Zoo's hyperparameters into each cell, so that a run needs no file. Returns cells and problems."""
+    resolved, problems = [], []
+    for cell in cells:
+        try:
+            config = _resolve(cell.config, scratch)
+            resolved.append(dataclasses.replace(cell, config=config, key=fingerprint(config)))
+        except ValueError as error:
+            problems.append(str(error))
+        except Exception as error:
+            problems.append(f"{cell}: {type(error).__name__}: {error}")
+    return resolved, problems
+
+
+def check(cells: list[Cell], scratch: Path, progress: Any) -> tuple[list[str], list[str]]:
+    """Build each cell's environment and model. Returns warnings and problems."""
+    problems, notes = [], []
+    for cell in cells:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("always", UserWarning)
+            try:
+                _, model = _set_up(cell.config, cell.seeds[0], scratch)
+                model.env.close()  # type: ignore[union-attr]
+            except Exception as error:
+                problems.append(f"{cell}: {type(error).__name__}: {error}")
+        notes += [f"{cell}: {warning.message}" for warning in caught]
+    return notes, problems
+
+
+def train(cell: Cell, seed: int, scratch: Path, progress: Any) -> Record:
+    """Train one agent and return the record of its run."""
+    started, cpu_started = time.perf_counter(), time.process_time()
+    manager, model = _set_up(cell.config, seed, scratch)
+    recorder = CurveRecorder(manager, cell.config, progress)
+    manager.callbacks.append(recorder)
+    manager.learn(model)
+    # The Zoo swallows KeyboardInterrupt, and a callback may stop training too.
+    if model.num_timesteps < cell.config["steps"]:
+        raise RuntimeError(f"training stopped at step {model.num_timesteps:,} of {cell.config['steps']:,}")
+    curve = recorder.finish()
+    return {
+        "key": cell.key,
+        "config": plain(cell.config),
+        "seed": seed,
+        "versions": {
+            "python": platform.python_version(),
+            "sb3-hodgeflow": __version__,
+            **{name: metadata.version(name) for name in _LIBRARIES},
+        },
+        "platform": f"{platform.system()} {platform.machine()}",
+        "wall_seconds": round(time.perf_counter() - started, 3),
+        "cpu_seconds": round(time.process_time() - cpu_started, 3),
+        "updates": getattr(model, "_n_updates", None),
+        "cut_episodes": recorder.cut_episodes,
+        "final_returns": recorder.last_returns,
+        "curve": curve,
+    }
+
+
+def _import_packages(config: Config) -> None:
+    zoo.register()
+    for package in config["gym_packages"]:
+        try:
+            importlib.import_module(package)
+        except ImportError as error:
+            raise ValueError(
+                f"the package {package!r} cannot be imported ({error}): install it, or put its folder on PYTHONPATH"
+            ) from error
+
+
+def _resolve(request: Config, scratch: Path) -> Config:
+    _import_packages(request)
+    config = copy.deepcopy(request)
+    algo, env_id = config["algo"], config["env"]
+    if algo not in ALGOS:
+        raise ValueError(unknown(algo, sorted(ALGOS), "RL Zoo algorithm"))
+    if env_id not in gym.registry:
+        raise ValueError(unknown(env_id, gym.registry, "environment") + " (your own needs --gym-packages)")
+
+    path = _config_path(config.pop("config"), algo)
+    manager = ExperimentManager(argparse.Namespace(), algo, env_id, str(scratch), config=str(path))
+    hyperparams, _ = manager.read_hyperparameters()
+    hyperparams.pop("n_timesteps", None)
+    file_env_kwargs = hyperparams.pop("env_kwargs", None) or {}
+    hyperparams.update(config["hyperparams"])
+    config["env_kwargs"] = {**file_env_kwargs, **hyperparams.pop("env_kwargs", {}), **config["env_kwargs"]}
+    own = hyperparams.pop("env_wrapper", None) or []
+    if wrappers := [*(own if isinstance(own, list) else [own]), *config.pop("wrappers")]:
+        hyperparams["env_wrapper"] = wrappers
+    if "policy" not in hyperparams:
+        raise ValueError(f"{path} gives {algo} no policy for {env_id}: add one, such as policy: MlpPolicy")
+
+    spec = gym.spec(env_id)
+    registration = {key: getattr(spec, key) for key in ("entry_point", "kwargs", "max_episode_steps")}
+    registration["wrappers"] = [[wrapper.entry_point, wrapper.kwargs] for wrapper in spec.additional_wrappers]
+    return {**config, "hyperparams": hyperparams, "registration": plain(registration)}
+
+
+def _config_path(source: str, algo: str) -> Path:
+    if source == "default":
+        return Path(zoo.default_config(algo))
+    if source == "paper":
+        path = config_folder("zoo_configs") / f"{algo}.yml"
+        if not path.is_file():
+            raise ValueError(f"the paper's protocol has no settings for {algo}: give that agent 'config: default'")
+        return path
+    path = Path(source.replace("{algo}", algo))
+    if path.suffix not in (".yml", ".yaml") or not path.is_file():
+        raise ValueError(f"config must be 'default', 'paper' or an RL Zoo YAML file that exists, got {path}")
+    return path
+
+
+def _set_up(config: Config, seed: int, scratch: Path) -> tuple[ExperimentManager, BaseAlgorithm]:
+    """What ``rl_zoo3.train`` does before it trains."""
+    th.set_num_threads(1)
+    set_random_seed(seed)
+    _import_packages(config)
+    config_file = scratch / "config.yml"
+    config_file.write_text(yaml.safe_dump({config["env"]: {"n_timesteps": config["steps"]}}), encoding="utf-8")
+    manager = ExperimentManager(
+        argparse.Namespace(),
+        config["algo"],
+        config["env"],
+        str(scratch),
+        config=str(config_file),
+        hyperparams=copy.deepcopy(config["hyperparams"]),
+        env_kwargs=copy.deepcopy(config["env_kwargs"]),
+        eval_env_kwargs=copy.deepcopy(config["env_kwargs"]),
+        seed=seed,
+        eval_freq=-1,  # CurveRecorder evaluates,
+        log_interval=-2,  # and asks for the logs when it does.
+        verbose=0,
+        device="cpu",
+    )
+    model, _ = manager.setup_experiment()  # type: ignore[misc]
+    return manager, model
