@@ -1,0 +1,1 @@
+"""What the algorithms share: checks, replay, networks, exploration, saving and resuming."""

@@ -1,0 +1,39 @@
+"""Checks on ``VecNormalize``, whose statistics are part of a trained agent but not of its file."""
+
+import warnings
+
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+
+
+def check_wrapper_order(env: VecEnv) -> None:
+    """Replay stores raw observations and normalises them when sampling, so nothing may reshape them afterwards."""
+    normalizer = unwrap_vec_normalize(env)
+    if normalizer and normalizer.norm_obs and _shapes(normalizer.observation_space) != _shapes(env.observation_space):
+        raise ValueError(
+            "A wrapper outside VecNormalize, such as VecFrameStack or VecTransposeImage, reshapes the observations, "
+            "so replayed ones could not be normalised. Put VecNormalize outermost: "
+            "VecNormalize(VecFrameStack(env, 4)). In RL Zoo, replace `frame_stack: 4` with "
+            "`vec_env_wrapper: [{stable_baselines3.common.vec_env.VecFrameStack: {n_stack: 4}}]`"
+        )
+
+
+def warn_if_statistics_are_lost(normalizer: VecNormalize | None) -> None:
+    """Call with the new environment's normaliser, for a model that was trained under one."""
+    if normalizer is None:
+        problem = "this environment has none"
+    else:
+        statistics = normalizer.obs_rms if normalizer.norm_obs else normalizer.ret_rms
+        parts = statistics.values() if isinstance(statistics, dict) else [statistics]
+        if any(part.count > 4 * normalizer.num_envs for part in parts):  # More than a few resets would give.
+            return
+        problem = "this environment's statistics are fresh"
+    warnings.warn(
+        f"The model was trained under VecNormalize, but {problem}, so it will see other inputs than it learned on. "
+        "Restore them with VecNormalize.load(path, env)",
+        stacklevel=3,
+    )
+
+
+def _shapes(space: spaces.Space) -> object:
+    return {key: part.shape for key, part in space.items()} if isinstance(space, spaces.Dict) else space.shape

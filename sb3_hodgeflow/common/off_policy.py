@@ -1,0 +1,336 @@
+"""The base of every algorithm here: SB3's off-policy loop, made safe to interrupt, save and resume."""
+
+import warnings
+from collections import deque
+from collections.abc import Iterable
+from copy import deepcopy
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, TrainFreq
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.patch_gym import _convert_space
+from stable_baselines3.her import HerReplayBuffer
+
+from sb3_hodgeflow._checks import check_choice, check_count, check_range
+from sb3_hodgeflow.common import normalization, replay, saving
+from sb3_hodgeflow.common.buffers import TransitionBuffer
+from sb3_hodgeflow.common.schedules import learning_rate_schedule
+from sb3_hodgeflow.common.spaces import check_finite, check_observation_space, map_observations
+
+Self = TypeVar("Self", bound="ReplayAlgorithm")
+
+# SB3 logs at the ends of episodes. When none ends for this many steps, the log is written anyway.
+LOG_STEPS = 1000
+
+
+class ReplayAlgorithm(OffPolicyAlgorithm):
+    """A subclass sets ``algorithm_name``, extends :meth:`_check_hyperparameters` and implements ``train``."""
+
+    #: Written into saved models, which only a class with the same name loads.
+    algorithm_name: ClassVar[str]
+    action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Discrete,)
+    default_buffer_class: ClassVar[type[TransitionBuffer]] = TransitionBuffer
+
+    replay_buffer: Any
+    _last_obs: Any
+    _last_original_obs: Any
+
+    # True from the choice of an action until its transition is stored, and so after any interruption in between.
+    _mid_step = False
+    _trained_normalized = False
+
+    # Construction. `load` sets attributes and then calls `_setup_model`, so that is where the checks are.
+
+    @classmethod
+    def _wrap_env(cls, env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:  # type: ignore[override]
+        check_observation_space(_convert_space(env.observation_space))
+        if not isinstance(_convert_space(env.action_space), cls.action_spaces):
+            raise ValueError(
+                f"{cls.__name__} needs {' or '.join(kind.__name__ for kind in cls.action_spaces)} actions, got "
+                f"{env.action_space}. sb3_hodgeflow.wrappers.ActionGrid(env, levels) turns Box, MultiDiscrete and "
+                "MultiBinary actions into Discrete ones"
+            )
+        wrapped = OffPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        normalization.check_wrapper_order(wrapped)
+        return wrapped
+
+    def _check_hyperparameters(self) -> None:
+        """Check the ranges, and turn whole-number floats into ints."""
+        self.buffer_size = check_count("buffer_size", self.buffer_size)
+        self.batch_size = check_count("batch_size", self.batch_size)
+        self.learning_starts = check_count("learning_starts", self.learning_starts, 0)
+        self.gradient_steps = check_count("gradient_steps", self.gradient_steps, -1)
+        self.n_steps = check_count("n_steps", self.n_steps)
+        self.gamma = check_range("gamma", self.gamma, 0, 1)
+        self.tau = check_range("tau", self.tau, 0, 1, open_low=True)
+        window = vars(self).pop("stats_window_size", self._stats_window_size)
+        self._stats_window_size = check_count("stats_window_size", window)
+        if self.ep_info_buffer is not None:
+            self.ep_info_buffer = deque(self.ep_info_buffer, self._stats_window_size)
+            self.ep_success_buffer = deque(self.ep_success_buffer or (), self._stats_window_size)
+
+        given: Any = self.train_freq
+        frequency, unit = given if isinstance(given, (tuple, list)) and len(given) == 2 else (given, "step")
+        unit = check_choice("the unit of train_freq", getattr(unit, "value", unit), ("step", "episode"))
+        if unit == "episode" and self.n_envs > 1:
+            raise ValueError(f"train_freq={given!r} needs one environment, not {self.n_envs}: count it in steps")
+        self.train_freq = (check_count("train_freq", frequency), unit)
+        self._convert_train_freq()
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = learning_rate_schedule("learning_rate", self.learning_rate)
+
+    def _setup_model(self) -> None:
+        # SB3's version writes its choice of buffer, γ and n into the saved settings, where overrides miss them.
+        if not hasattr(self, "observation_space"):
+            raise ValueError(f"{type(self).__name__} needs an environment: pass one, or its ID, as env")
+        self.hodgeflow_algorithm, self.hodgeflow_format_version = self.algorithm_name, saving.MODEL_FORMAT
+        self._check_hyperparameters()
+        self._setup_lr_schedule()
+        self.set_random_seed(self._run_seed())
+        self.policy = self.policy_class(
+            self.observation_space, self.action_space, self.lr_schedule, **self._policy_arguments()
+        ).to(self.device)
+        if self.replay_buffer is None:
+            self.replay_buffer = self._make_buffer(self.buffer_size)
+        if self.env is not None:
+            replay.warn_if_too_large(self.replay_buffer)
+            self._check_normalization()
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        return dict(self.policy_kwargs)
+
+    def _run_seed(self) -> int | None:
+        """The seed, changed once the model has trained, so that a resumed run meets new episodes."""
+        if self.seed is None:
+            return None
+        self.seed = check_count("seed", self.seed, 0)
+        if self.num_timesteps == 0:
+            return self.seed
+        return int(np.random.default_rng([self.seed, self.num_timesteps, self._n_updates]).integers(2**31))
+
+    def _buffer_settings(self) -> dict[str, Any]:
+        """How the model's own settings reach the buffer."""
+        return {"n_steps": self.n_steps, "gamma": self.gamma}
+
+    def _make_buffer(self, size: int) -> ReplayBuffer:
+        kind: Any = self.replay_buffer_class or self.default_buffer_class
+        kwargs = {"optimize_memory_usage": self.optimize_memory_usage, **(self.replay_buffer_kwargs or {})}
+        if issubclass(kind, (TransitionBuffer, NStepReplayBuffer)):
+            for name, value in self._buffer_settings().items():
+                if kwargs.setdefault(name, value) != value:
+                    raise ValueError(
+                        f"replay_buffer_kwargs has {name}={kwargs[name]!r}, but the model has {name}={value!r}: "
+                        f"pass {name} to the model alone"
+                    )
+        elif self.n_steps > 1:
+            raise ValueError(
+                f"n_steps={self.n_steps} does not work with {kind.__name__}: use n_steps=1, "
+                "or leave replay_buffer_class at its default"
+            )
+        if issubclass(kind, HerReplayBuffer):
+            kwargs["env"] = self.env
+        return kind(size, self.observation_space, self.action_space, device=self.device, n_envs=self.n_envs, **kwargs)
+
+    def _check_normalization(self) -> None:
+        if self._trained_normalized:
+            normalization.warn_if_statistics_are_lost(self._vec_normalize_env)
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        first = self.env is None
+        super().set_env(env, force_reset)
+        assert self.env is not None
+        if first and self.seed is not None:
+            self.env.seed(self._run_seed())
+        if isinstance(self.replay_buffer, HerReplayBuffer):
+            self.replay_buffer.env = self.env
+        self._check_normalization()
+
+    # Learning
+
+    def learn(
+        self: Self,
+        total_timesteps: float,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 4,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train as any SB3 algorithm does. ``total_timesteps`` may be a whole-number float such as ``5e5``."""
+        if log_interval is not None:
+            log_interval = check_count("log_interval", log_interval)
+        tb_log_name = tb_log_name or type(self).__name__
+        total_timesteps, callback = self._setup_learn(
+            check_count("total_timesteps", total_timesteps, 0), callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        callback.on_training_start(locals(), globals())
+        assert self.env is not None and isinstance(self.train_freq, TrainFreq)
+
+        buffer = self.replay_buffer
+        missing = min(self.learning_starts, buffer.buffer_size * self.n_envs) - buffer.size() * self.n_envs
+        refilled_at = self.num_timesteps + missing
+        self._log_steps = None if log_interval is None else 0
+        while self.num_timesteps < total_timesteps:
+            rollout = self.collect_rollouts(
+                self.env,
+                callback,
+                self.train_freq,
+                self.replay_buffer,
+                self.action_noise,
+                self.learning_starts,
+                log_interval,
+            )
+            if not rollout.continue_training:
+                break
+            gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
+            if gradient_steps > 0 and self.num_timesteps > max(self.learning_starts, refilled_at):
+                self.train(gradient_steps=gradient_steps, batch_size=self.batch_size)
+        callback.on_training_end()
+        return self
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if self.env is None:
+            raise ValueError("The model has no environment: pass env to load(), or call set_env()")
+        if self.num_timesteps > self.n_envs and self.replay_buffer.size() == 0:
+            warnings.warn(
+                f"Resuming with an empty replay buffer: updates wait until it holds {self.learning_starts} steps "
+                "(learning_starts). To keep the old experience, use save_replay_buffer() and load_replay_buffer()",
+                stacklevel=3,
+            )
+        if reset_num_timesteps or self._last_obs is None or self._mid_step:
+            self._start_episodes()
+        self._trained_normalized = self._vec_normalize_env is not None
+        self._log_steps: int | None = None
+        # OffPolicyAlgorithm's version adds only a cruder form of `end_episodes`, and action noise.
+        result = super(OffPolicyAlgorithm, self)._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        self._mid_step = True
+        check_finite(self._last_obs, "first observation from the environment", self.num_timesteps)
+        self._mid_step = False
+        return result
+
+    def _start_episodes(self) -> None:
+        """Have the environments reset, and forget the episodes in progress."""
+        replay.end_episodes(self.replay_buffer)
+        self._last_obs = None
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # The last rollout may overshoot, which would make a linear learning rate negative.
+        self._current_progress_remaining = max(1.0 - num_timesteps / total_timesteps, 0.0)
+
+    def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
+        self._mid_step = True
+        return self._choose_actions(learning_starts, n_envs)
+
+    def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
+        """The actions for the environments, and as they are stored."""
+        return OffPolicyAlgorithm._sample_action(self, learning_starts, None, n_envs)
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        # Replay holds raw values, and normalises them with the latest statistics when sampling.
+        normalizer = self._vec_normalize_env
+        before, after = self._last_obs, new_obs
+        if normalizer is not None:
+            reward = normalizer.get_original_reward()
+            if normalizer.norm_obs:
+                before, after = self._last_original_obs, normalizer.get_original_obs()
+
+        check_finite(reward, "reward from the environment", self.num_timesteps)
+        check_finite(after, "observation from the environment", self.num_timesteps)
+        reached = after
+        ended = dones.nonzero()[0]
+        if len(ended):
+            reached = deepcopy(after)
+            for env in ended:
+                if (final := infos[env].get("terminal_observation")) is not None:
+                    final = final if normalizer is None else normalizer.unnormalize_obs(final)
+                    check_finite(final, "last observation of an episode", self.num_timesteps)
+                    map_observations(lambda batch, value, env=env: batch.__setitem__(env, value), reached, final)
+
+        if isinstance(before, dict):  # SB3's Dict buffers reshape the entries of their arguments.
+            before, reached = dict(before), dict(reached)
+        replay_buffer.add(before, reached, buffer_action, reward, dones, infos)
+        self._last_obs, self._last_original_obs, self._last_episode_starts = new_obs, after, dones
+        self._mid_step = False
+
+        if self._log_steps is not None:
+            self._log_steps = 0 if len(ended) else self._log_steps + self.n_envs
+            if self._log_steps >= LOG_STEPS:
+                self._log_steps = 0
+                self.dump_logs()
+
+    # Saving and loading
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "lr_schedule", "_log_steps"]
+
+    def save(
+        self, path: saving.PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """Save as SB3 does. An earlier file stays whole until the new one is complete."""
+        with saving.open_for_saving(path, "zip") as file:
+            super().save(file, exclude, include)
+
+    @classmethod
+    def load(
+        cls: type[Self],
+        path: saving.PathOrFile,
+        env: GymEnv | None = None,
+        device: Any = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Load a trusted model: the format unpickles. Other keywords override the saved settings."""
+        header = saving.read_header(path)
+        saving.check_header(header, cls.algorithm_name)
+        saving.check_overrides(kwargs, header, cls)
+        env = None if env is None else maybe_make_env(env, verbose=0)
+        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+
+    def save_replay_buffer(self, path: saving.PathOrFile) -> None:
+        """Save as SB3 does. An earlier file stays whole until the new one is complete."""
+        with saving.open_for_saving(path, "pkl") as file:
+            save_to_pkl(file, self.replay_buffer, self.verbose)
+
+    def load_replay_buffer(self, path: saving.PathOrFile, truncate_last_traj: bool = True) -> None:
+        """Load a trusted buffer: the format unpickles. The model's settings, such as γ and n, win.
+
+        :param truncate_last_traj: pass ``False`` only if the environment is still in the episode that was
+            running when the buffer was saved. Otherwise the next ``learn`` starts new episodes
+        """
+        own = self.replay_buffer
+        loaded = replay.adopt(load_from_pkl(path, self.verbose), own, self._make_buffer)
+        if isinstance(loaded, (TransitionBuffer, NStepReplayBuffer)):
+            vars(loaded).update(self._buffer_settings())
+        if isinstance(loaded, HerReplayBuffer):
+            loaded.env = self.env
+        loaded.device, loaded.handle_timeout_termination = self.device, own.handle_timeout_termination
+        self.replay_buffer = loaded
+        if truncate_last_traj:
+            self._last_obs = None

@@ -1,0 +1,92 @@
+"""Operations on any replay buffer that a model may be given: ours, SB3's, HER or a user's own."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import psutil
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.her import HerReplayBuffer
+
+from sb3_hodgeflow.common.buffers import BUFFER_FORMAT, TransitionBuffer, Transitions
+from sb3_hodgeflow.common.spaces import layout
+
+
+def as_transitions(samples: Any, gamma: float) -> Transitions:
+    """Flatten the columns of what a buffer's ``sample`` returns."""
+    discounts = getattr(samples, "discounts", None)
+    return Transitions(
+        samples.observations,
+        samples.actions,
+        samples.next_observations,
+        samples.dones.flatten(),
+        samples.rewards.flatten(),
+        gamma if discounts is None else discounts.flatten(),
+    )
+
+
+def end_episodes(buffer: ReplayBuffer) -> None:
+    """Close the episodes in progress, because the environments are about to be reset."""
+    if isinstance(buffer, TransitionBuffer):
+        buffer.end_episodes()
+    elif isinstance(buffer, HerReplayBuffer):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The last trajectory")
+            buffer.truncate_last_trajectory()
+    elif buffer.size() > 0:
+        running = np.flatnonzero(buffer.dones[buffer.pos - 1] == 0)
+        buffer.dones[buffer.pos - 1, running] = 1.0
+        # Without this option SB3's buffers never clear the flag, and may not keep the last observation.
+        if buffer.handle_timeout_termination:
+            buffer.timeouts[buffer.pos - 1, running] = 1.0
+
+
+def warn_if_too_large(buffer: ReplayBuffer) -> None:
+    if isinstance(buffer, TransitionBuffer):  # SB3's classes warn by themselves.
+        needed, available = sum(array.nbytes for array in buffer.arrays()), psutil.virtual_memory().available
+        if needed > available:
+            warnings.warn(
+                f"The full replay buffer needs {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is "
+                "available. Lower buffer_size",
+                stacklevel=2,
+            )
+
+
+def adopt(loaded: Any, own: ReplayBuffer, make_buffer: Callable[[int], Any]) -> ReplayBuffer:
+    """Return a buffer like the model's ``own`` that holds every step of ``loaded``."""
+    _check_fits(loaded, own)
+    if not isinstance(own, TransitionBuffer) or own.same_storage(loaded):
+        return loaded
+    if loaded.size() > own.buffer_size:
+        warnings.warn("The file holds more steps than buffer_size: the buffer is enlarged to keep them", stacklevel=3)
+    buffer = make_buffer(max(own.buffer_size, loaded.size() + own.optimize_memory_usage) * own.n_envs)
+    buffer.copy_steps(loaded)
+    return buffer
+
+
+def _check_fits(loaded: Any, own: ReplayBuffer) -> None:
+    if not isinstance(loaded, ReplayBuffer):
+        raise ValueError(f"The file holds a {type(loaded).__name__}, not a replay buffer")
+    version = getattr(loaded, "format_version", BUFFER_FORMAT)
+    if version > BUFFER_FORMAT:
+        raise ValueError(
+            f"The replay buffer has format version {version}, newer than {BUFFER_FORMAT}: upgrade sb3-hodgeflow"
+        )
+    convertible = type(own) is TransitionBuffer and type(loaded) in (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
+    if type(loaded) is not type(own) and not convertible:
+        raise ValueError(
+            f"The file holds a {type(loaded).__name__}, and this model uses a {type(own).__name__}: "
+            "load it into the algorithm, and with the replay_buffer_class, that saved it"
+        )
+    if loaded.n_envs != own.n_envs:
+        raise ValueError(
+            f"The replay buffer was filled by {loaded.n_envs} environment(s), and the model has n_envs={own.n_envs}. "
+            f"Load the model with {loaded.n_envs}, or go on without the buffer"
+        )
+    for name in ("observation_space", "action_space"):
+        if layout(getattr(loaded, name)) != layout(getattr(own, name)):
+            raise ValueError(
+                f"The replay buffer's {name} is {getattr(loaded, name)}, and the model's is {getattr(own, name)}: "
+                "the shapes do not fit. Use the same environment and wrappers as the run that saved it"
+            )

@@ -1,0 +1,28 @@
+"""Policies of HFPS. Saved models record this module's path."""
+
+from stable_baselines3.common.type_aliases import Schedule
+
+from sb3_hodgeflow.common.extractors import MultiInputExtractor, SmallCNN
+from sb3_hodgeflow.common.networks import PotentialNetwork
+from sb3_hodgeflow.common.policies import QPolicy
+
+
+class MlpPolicy(QPolicy):
+    """Holds ``q_net``, ``q_net_target`` and ``potential_net``, which share an architecture but no weights."""
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        super()._build(lr_schedule)
+        self.potential_net = PotentialNetwork(**self._update_features_extractor(self.net_args)).to(self.device)
+        self.potential_optimizer = self._make_optimizer(self.potential_net, lr_schedule)
+
+
+class CnnPolicy(MlpPolicy):
+    """The HFPS policy for images."""
+
+    default_extractor = SmallCNN
+
+
+class MultiInputPolicy(MlpPolicy):
+    """The HFPS policy for Dict observations."""
+
+    default_extractor = MultiInputExtractor

@@ -1,0 +1,8 @@
+"""Gymnasium wrappers that hide state, discretise actions, or add memory."""
+
+from sb3_hodgeflow.wrappers.action_grid import ActionGrid
+from sb3_hodgeflow.wrappers.corruption import NoisyObservation, StickyObservation
+from sb3_hodgeflow.wrappers.history import ObservationHistory
+from sb3_hodgeflow.wrappers.hold import HoldLastAction
+
+__all__ = ["ActionGrid", "HoldLastAction", "NoisyObservation", "ObservationHistory", "StickyObservation"]
