@@ -248,5 +248,7 @@ def _write(storage: Any, row: int, value: Any) -> None:
     if isinstance(storage, dict):
         for key, part in storage.items():
             _write(part, row, value[key])
-    else:
-        storage[row] = np.asarray(value).reshape(storage.shape[1:])
+    elif value.ndim == storage.ndim - 1:
+        storage[row] = value
+    else:  # Discrete values come without their axis of length 1.
+        storage[row] = value.reshape(storage.shape[1:])

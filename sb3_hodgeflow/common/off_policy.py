@@ -8,19 +8,19 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, TrainFreq
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
 from sb3_hodgeflow.common import normalization, replay, saving
 from sb3_hodgeflow.common.buffers import TransitionBuffer
+from sb3_hodgeflow.common.environment import SingleVecEnv, make_if_id
 from sb3_hodgeflow.common.schedules import learning_rate_schedule
 from sb3_hodgeflow.common.spaces import check_finite, check_observation_space, map_observations
 
@@ -48,6 +48,9 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
 
     # Construction. `load` sets attributes and then calls `_setup_model`, so that is where the checks are.
 
+    def __init__(self, policy: Any, env: GymEnv | str | None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(policy, make_if_id(env, kwargs.get("verbose", 0)), *args, **kwargs)
+
     @classmethod
     def _wrap_env(cls, env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:  # type: ignore[override]
         check_observation_space(_convert_space(env.observation_space))
@@ -58,6 +61,8 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
                 "MultiBinary actions into Discrete ones"
             )
         wrapped = OffPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        if wrapped is not env and type(wrapped) is DummyVecEnv and wrapped.keys == [None]:
+            return SingleVecEnv([lambda: wrapped.envs[0]])
         normalization.check_wrapper_order(wrapped)
         return wrapped
 
@@ -262,10 +267,10 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         check_finite(reward, "reward from the environment", self.num_timesteps)
         check_finite(after, "observation from the environment", self.num_timesteps)
         reached = after
-        ended = dones.nonzero()[0]
-        if len(ended):
+        ended = True in dones.tolist()
+        if ended:
             reached = deepcopy(after)
-            for env in ended:
+            for env in np.flatnonzero(dones):
                 if (final := infos[env].get("terminal_observation")) is not None:
                     final = final if normalizer is None else normalizer.unnormalize_obs(final)
                     check_finite(final, "last observation of an episode", self.num_timesteps)
@@ -278,7 +283,7 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         self._mid_step = False
 
         if self._log_steps is not None:
-            self._log_steps = 0 if len(ended) else self._log_steps + self.n_envs
+            self._log_steps = 0 if ended else self._log_steps + self.n_envs
             if self._log_steps >= LOG_STEPS:
                 self._log_steps = 0
                 self.dump_logs()
@@ -310,8 +315,7 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         header = saving.read_header(path)
         saving.check_header(header, cls.algorithm_name)
         saving.check_overrides(kwargs, header, cls)
-        env = None if env is None else maybe_make_env(env, verbose=0)
-        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        return super().load(path, make_if_id(env), device, custom_objects, print_system_info, force_reset, **kwargs)
 
     def save_replay_buffer(self, path: saving.PathOrFile) -> None:
         """Save as SB3 does. An earlier file stays whole until the new one is complete."""

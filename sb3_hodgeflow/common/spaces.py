@@ -1,5 +1,6 @@
 """Which spaces the algorithms take, and helpers for observations that may be dictionaries."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -49,7 +50,10 @@ def check_finite(values: Any, what: str, step: int | None = None) -> None:
             check_finite(value, f"{what} {key!r}", step)
         return
     values = np.asarray(values)
-    if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
+    # The sum is a shortcut: for a few values it is several times faster than NumPy.
+    if values.dtype.kind != "f" or (values.size <= 128 and math.isfinite(sum(values.ravel().tolist()))):
+        return
+    if not np.isfinite(values).all():
         raise not_finite(what, step)
 
 

@@ -1,4 +1,4 @@
-"""Five tasks × four regimes. A released ID never changes its behaviour: a change gets a new version."""
+"""Five tasks × four regimes, and two rings. A released ID never changes its behaviour: a change gets a new version."""
 
 from typing import Any, NamedTuple
 
@@ -54,6 +54,13 @@ def make_task(task: str, regime: str, **kwargs: Any) -> gym.Env:
 
 
 def register_environments() -> None:
+    for name, perturbation in (("Integrable", 0.0), ("Nonintegrable", 0.1)):
+        gym.register(
+            f"hodgeflow/Ring{name}-v0",
+            entry_point="sb3_hodgeflow.envs.ring:RingEnv",
+            max_episode_steps=50,
+            kwargs={"perturbation": perturbation},
+        )
     for task, spec in TASKS.items():
         for regime in REGIMES:
             gym.register(

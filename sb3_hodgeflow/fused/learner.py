@@ -53,7 +53,7 @@ class FusedQLearner(QLearner):
 
     def _current_update(self) -> FusedUpdate | None:
         update = self._fused_update
-        stale = self.fused is True if update is None else not (self.fused and update.is_current(self.policy))
+        stale = self.fused is True if update is None else not (self.fused and update.is_current(self))
         if stale:
             self._choose_path()
         return self._fused_update
@@ -65,6 +65,17 @@ class FusedQLearner(QLearner):
             if actions is not None:
                 return actions, state
         return super()._greedy(observation, state, episode_start)
+
+    def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
+        update = self._fused_update
+        shortcut = n_envs == 1 and self.num_timesteps >= learning_starts and self._predicts_as_usual()
+        if not (shortcut and update is not None and update.can_act(self.policy)):
+            return super()._choose_actions(learning_starts, n_envs)
+        actions = self._explore(update.act_once(self._last_obs, self.num_timesteps), self.exploration_rate)
+        return actions, actions
+
+    def _predicts_as_usual(self) -> bool:
+        return getattr(self.predict, "__func__", None) is QLearner.predict
 
     def _update_target(self) -> None:
         if (update := self._current_update()) is None:

@@ -7,6 +7,8 @@ import numpy as np
 import torch as th
 from torch import nn
 
+_ZERO = np.zeros((), dtype=np.float32)  # NumPy converts a Python scalar on every call.
+
 
 def split(flat: np.ndarray, parameters: Iterable[th.Tensor]) -> list[np.ndarray]:
     """Views of ``flat`` with the shapes of ``parameters``."""
@@ -43,7 +45,7 @@ class FlatMLP:
         for weight, bias, is_relu in self._hidden:
             inputs = inputs.dot(weight)
             inputs += bias
-            inputs = np.maximum(inputs, 0.0) if is_relu else np.tanh(inputs)
+            inputs = np.maximum(inputs, _ZERO) if is_relu else np.tanh(inputs)
         return inputs.dot(self.weights[-1].T) + self.biases[-1]
 
 
@@ -87,6 +89,6 @@ class Pass:
             if layer:
                 error = error.dot(mlp.weights[layer], self._errors[layer - 1])
                 if mlp.is_relu[layer - 1]:
-                    error *= np.greater(inputs, 0.0, self._active[layer - 1])
+                    error *= np.greater(inputs, _ZERO, self._active[layer - 1])
                 else:
                     error *= 1.0 - inputs * inputs

@@ -1,5 +1,6 @@
 """Which models the fused update reproduces exactly. Anything customised goes to autograd."""
 
+from itertools import chain
 from typing import Any
 
 import torch as th
@@ -96,16 +97,16 @@ class NetworkWatch:
         modules = list(network.modules())
         self._parameters = list(network.parameters())
         # The very dictionaries in which PyTorch keeps the submodules, parameters and hooks.
-        self._members: list[Any] = [d for m in modules for d in (m._modules, m._parameters) if d]
+        self._members: list[Any] = [d.values() for m in modules for d in (m._modules, m._parameters) if d]
         self._hooks: list[Any] = [
             d for m in modules for d in (m._forward_hooks, m._forward_pre_hooks, m._backward_hooks)
         ]
-        self._known = [member for members in self._members for member in members.values()]  # Keeps the ids taken.
-        self._seen = self._look()
-
-    def _look(self) -> tuple[list[int], list[int]]:
-        members = [id(member) for members in self._members for member in members.values()]
-        return members, list(map(th.Tensor.data_ptr, self._parameters))
+        self._known = list(chain(*self._members))  # Keeps their ids from being reused.
+        self._ids, self._addresses = list(map(id, self._known)), list(map(th.Tensor.data_ptr, self._parameters))
 
     def unchanged(self) -> bool:
-        return not any(self._hooks) and self._look() == self._seen
+        return (
+            not any(self._hooks)
+            and list(map(id, chain(*self._members))) == self._ids
+            and list(map(th.Tensor.data_ptr, self._parameters)) == self._addresses
+        )

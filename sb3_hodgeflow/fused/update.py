@@ -1,5 +1,6 @@
 """One update without autograd. It follows ``QLearner._update`` and ``PotentialLearner._steer`` step by step."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from sb3_hodgeflow.common.buffers import TransitionBuffer, Transitions
 from sb3_hodgeflow.common.q_learner import Statistics
 from sb3_hodgeflow.common.replay import as_transitions
-from sb3_hodgeflow.common.spaces import check_finite
+from sb3_hodgeflow.common.spaces import check_finite, not_finite
 from sb3_hodgeflow.fused.adam import FlatAdam
 from sb3_hodgeflow.fused.encoding import Encoder
 from sb3_hodgeflow.fused.mlp import FlatMLP, Pass, aligned_zeros
@@ -36,15 +37,24 @@ class FusedUpdate:
     def can_act(self, policy: Any) -> bool:
         return policy is self._policy and policy._modules == self._networks and self._watches["q_net"].unchanged()
 
-    def is_current(self, policy: Any) -> bool:
-        """Whether the networks and optimisers of ``policy`` still are views of these arrays."""
-        return (
-            policy is self._policy
-            and policy._modules == self._networks
-            and all(map(NetworkWatch.unchanged, self._watches.values()))
-            and self._q_adam.is_current(policy.optimizer)
-            and (not self._has_potential or self._potential_adam.is_current(policy.potential_optimizer))
+    def is_current(self, model: Any) -> bool:
+        """Whether the networks and optimisers that the next update uses still are views of these arrays."""
+        policy, watches = model.policy, self._watches
+        if not (self.can_act(policy) and watches["q_net_target"].unchanged()):
+            return False
+        return self._q_adam.is_current(policy.optimizer) and (
+            not (self._has_potential and model.potential_steps)
+            or (watches["potential_net"].unchanged() and self._potential_adam.is_current(policy.potential_optimizer))
         )
+
+    def act_once(self, observation: np.ndarray, step: int | None = None) -> np.ndarray:
+        """The greedy action, in an array of shape (1,), for one observation that is known to be sound."""
+        outputs = self._q(self._encode(observation, 1)[0]).tolist()
+        if not math.isfinite(sum(outputs)):
+            raise not_finite("Q-value", step)
+        if self._dueling:
+            del outputs[0]
+        return np.array([outputs.index(max(outputs)) + self._first_action])
 
     def act(self, observation: Any) -> np.ndarray | None:
         """Greedy actions, or ``None`` for anything irregular, which the PyTorch policy then handles or refuses."""
@@ -56,15 +66,11 @@ class FusedUpdate:
             return None
         check_finite(observation, "observation given to predict()")
         if single or len(observation) == 1:
-            outputs = self._q(self._encode(observation, 1)[0])
-        else:
-            with one_thread():
-                outputs = self._q(self._encode(observation, len(observation)))
+            return self.act_once(observation).reshape(() if single else 1)
+        with one_thread():
+            outputs = self._q(self._encode(observation, len(observation)))
         check_finite(outputs, "Q-value")
-        actions = (outputs[..., 1:] if self._dueling else outputs).argmax(-1, keepdims=True)
-        if self._first_action:
-            actions += self._first_action
-        return actions.reshape(() if single else -1)
+        return outputs[:, int(self._dueling) :].argmax(1) + self._first_action
 
     def update_target(self, tau: float) -> None:
         target = self._target.values

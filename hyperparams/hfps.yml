@@ -1,0 +1,3 @@
+default:
+  n_timesteps: !!float 5e5
+  policy: MlpPolicy
