@@ -1,0 +1,3 @@
+default:
+  n_timesteps: !!float 3e5
+  policy: MlpLstmPolicy

@@ -1,0 +1,171 @@
+"""The recurrent Q-learner: acting with a state, and the update on sequences."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+
+from sb3_hodgeflow._checks import check_choice, check_count, check_range
+from sb3_hodgeflow.common.optimization import GuardedSteps
+from sb3_hodgeflow.common.q_learner import QLearner, Statistics
+from sb3_hodgeflow.common.spaces import map_observations
+from sb3_hodgeflow.recurrent.buffer import SequenceBuffer, Sequences, Steps
+from sb3_hodgeflow.recurrent.policies import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
+from sb3_hodgeflow.recurrent.rescaling import squash, unsquash
+
+
+class RecurrentQLearner(QLearner):
+    """Q-learning with an LSTM, on sequences from replay. It takes the arguments of SB3's ``DQN``, and these.
+
+    :param batch_size: sequences in a minibatch
+    :param sequence_length: transitions in a sequence that enter the loss
+    :param burn_in: steps before them that only warm up the LSTM, without gradient
+    :param stored_state: start the burn-in from the state that the agent had when acting, rather than from zero
+    :param priority_exponent: sequences are sampled in proportion to this power of their priority. 0 is uniform
+    :param importance_exponent: how far importance weights correct for that, from 0 to 1
+    :param value_rescaling: learn a squashed Q, as R2D2 does
+    :param td_clip: bound on the TD error. 1 gives the Huber loss, and infinity the squared loss
+    :param double_q: choose the next action with the online network
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpLstmPolicy": MlpLstmPolicy,
+        "CnnLstmPolicy": CnnLstmPolicy,
+        "MultiInputLstmPolicy": MultiInputLstmPolicy,
+    }
+    default_buffer_class = SequenceBuffer
+    #: What ``policy_kwargs`` holds unless the user says otherwise.
+    policy_defaults: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        policy: str | type[MlpLstmPolicy],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = 1e-3,
+        *,
+        batch_size: int = 32,
+        train_freq: int | tuple[int, str] = 8,
+        target_update_interval: int = 500,
+        sequence_length: int = 16,
+        burn_in: int = 0,
+        stored_state: bool = False,
+        priority_exponent: float = 0.0,
+        importance_exponent: float = 0.6,
+        value_rescaling: bool = False,
+        td_clip: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        self.sequence_length, self.burn_in, self.stored_state = sequence_length, burn_in, stored_state
+        self.priority_exponent, self.importance_exponent = priority_exponent, importance_exponent
+        self.value_rescaling, self.td_clip = value_rescaling, td_clip
+        self._last_state: Any = None  # After the last action.
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            batch_size=batch_size,
+            train_freq=train_freq,
+            target_update_interval=target_update_interval,
+            **kwargs,
+        )
+
+    def _check_hyperparameters(self) -> None:
+        super()._check_hyperparameters()
+        self.sequence_length = check_count("sequence_length", self.sequence_length)
+        self.burn_in = check_count("burn_in", self.burn_in, 0)
+        self.priority_exponent = check_range("priority_exponent", self.priority_exponent, 0, 1)
+        self.importance_exponent = check_range("importance_exponent", self.importance_exponent, 0, 1)
+        for name in ("stored_state", "value_rescaling"):
+            check_choice(name, getattr(self, name), (False, True))
+        if not issubclass(self.replay_buffer_class or SequenceBuffer, SequenceBuffer):
+            raise ValueError(
+                f"{type(self).__name__} replays sequences, which {self.replay_buffer_class} does not give. Leave "
+                "replay_buffer_class at its default; for HER, use HFPS"
+            )
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        return {**self.policy_defaults, **super()._policy_arguments()}
+
+    def _buffer_settings(self) -> dict[str, Any]:
+        names = ("sequence_length", "burn_in", "priority_exponent", "importance_exponent")
+        state_shape = self.policy.state_shape if self.stored_state else None
+        return {**super()._buffer_settings(), **{name: getattr(self, name) for name in names}, "state_shape": state_shape}
+
+    # Acting
+
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """Return the actions and the state to pass with the next observations, as ``RecurrentPPO`` does."""
+        actions, state = super().predict(observation, state, episode_start, deterministic)
+        return actions, (state if deterministic else self.policy.remember(state, actions))
+
+    def _start_episodes(self) -> None:
+        super()._start_episodes()
+        self._last_state = None
+
+    def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
+        state = self._state_before = self.policy.starting_state(n_envs, self._last_state, self._last_episode_starts)
+        actions, self._last_state = self.predict(self._last_obs, state)
+        if self.num_timesteps < learning_starts:
+            actions = self._explore(actions, 1.0)
+            self._last_state = self.policy.remember(self._last_state, actions)
+        return actions, actions
+
+    def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
+        assert isinstance(replay_buffer, SequenceBuffer)
+        replay_buffer.store_states(*self._state_before[:2])
+        super()._store_transition(replay_buffer, *args, **kwargs)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_state_before"]
+
+    # Learning
+
+    def _update(self, batch_size: int, steps: GuardedSteps) -> Statistics:
+        batch = self._to_tensors(self.replay_buffer.sample_sequences(batch_size, self._vec_normalize_env))
+        online, target = self.policy.q_net, self.policy.q_net_target
+        summaries = self._summarise(online, batch)
+        all_values = online.q_values(summaries)
+        q_values = self._taken(all_values.index_select(0, batch.current), batch.actions)
+        with th.no_grad():
+            target_values = target.q_values(self._summarise(target, batch))
+            next_values = self._next_values(target_values, all_values if self.double_q else None)[batch.following]
+            if self.value_rescaling:
+                next_values = unsquash(next_values)
+            targets = batch.rewards + batch.discounts * (1 - batch.terminated) * next_values
+            td_error = (squash(targets) if self.value_rescaling else targets) - q_values
+
+        def potentials(network: th.nn.Module) -> tuple[th.Tensor, th.Tensor]:
+            potential = network(summaries.detach()).flatten()
+            return potential.index_select(0, batch.current), potential.index_select(0, batch.following)
+
+        statistics = self._step_q(q_values, td_error, potentials, batch.discounts, batch.terminated, steps, batch.weights)
+        if self.priority_exponent > 0:
+            steps.finish()  # A priority must not be NaN, and reading the errors waits for the device anyway.
+            self.replay_buffer.update_priorities(batch, td_error.cpu().numpy())
+        return statistics
+
+    def _summarise(self, network: Any, batch: Sequences) -> th.Tensor:
+        return network.summarise(batch.steps, network.burn_in(batch.burn_in, tuple(batch.states)))
+
+    def _to_tensors(self, batch: Sequences) -> Sequences:
+        device = self.policy.device
+
+        def tensor(value: Any) -> Any:
+            if isinstance(value, Steps):
+                return Steps(tensor(value.observations), tensor(value.previous_actions), value.lengths)
+            return map_observations(lambda array: th.as_tensor(np.ascontiguousarray(array), device=device), value)
+
+        if batch.states is None:
+            layers, size = self.policy.state_shape
+            batch = batch._replace(states=np.zeros((2, layers, len(batch.cells), size), dtype=np.float32))
+        on_host = ("cells", "counts")
+        return batch._replace(**{name: tensor(value) for name, value in batch._asdict().items() if name not in on_host})

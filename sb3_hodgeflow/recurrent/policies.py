@@ -1,0 +1,143 @@
+"""Policies of the recurrent learners. Saved models record this module's path."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import create_mlp
+from stable_baselines3.common.type_aliases import Schedule
+from torch import nn
+
+from sb3_hodgeflow._checks import check_choice, check_count
+from sb3_hodgeflow.common.extractors import MultiInputExtractor, SmallCNN
+from sb3_hodgeflow.common.networks import greedy_indices
+from sb3_hodgeflow.common.policies import QPolicy
+from sb3_hodgeflow.recurrent.networks import RecurrentQNetwork
+
+
+class MlpLstmPolicy(QPolicy):
+    """A recurrent Q-network and its target. It takes the arguments of the feed-forward policies, and these.
+
+    Its state is ``(h, c)``, each of shape (layers, environments, hidden size) as in ``RecurrentPPO``. With
+    ``previous_action`` a third array, of shape (1, environments, 1), holds the last action counted from 1.
+
+    :param net_arch: hidden layers between the LSTM and the Q-values. The default is one of 64
+    :param encoder_size: width of the layer before the LSTM
+    :param lstm_hidden_size: width of the LSTM
+    :param n_lstm_layers: depth of the LSTM
+    :param previous_action: feed the previous action with the observation
+    """
+
+    q_net: Any
+    q_net_target: Any
+    action_space: spaces.Discrete
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Discrete,
+        lr_schedule: Schedule,
+        net_arch: list[int] | None = None,
+        *,
+        encoder_size: int = 64,
+        lstm_hidden_size: int = 64,
+        n_lstm_layers: int = 1,
+        previous_action: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        self.state_shape = check_count("n_lstm_layers", n_lstm_layers), check_count("lstm_hidden_size", lstm_hidden_size)
+        self.previous_action = bool(check_choice("previous_action", previous_action, (False, True)))
+        self._recurrent_arguments: dict[str, Any] = {
+            "encoder_size": check_count("encoder_size", encoder_size),
+            "n_lstm_layers": self.state_shape[0],
+            "lstm_hidden_size": self.state_shape[1],
+            "previous_action": self.previous_action,
+        }
+        super().__init__(observation_space, action_space, lr_schedule, [64] if net_arch is None else net_arch, **kwargs)
+
+    def make_q_net(self) -> Any:
+        arguments = {**self._update_features_extractor(self.net_args), **self._recurrent_arguments}
+        return RecurrentQNetwork(**arguments, dueling=self.dueling).to(self.device)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**super()._get_constructor_parameters(), **self._recurrent_arguments}
+
+    def starting_state(self, n_envs: int, state: Any, episode_start: Any) -> tuple[np.ndarray, ...]:
+        """``state``, with zeros if it is ``None`` and for the environments that start an episode."""
+        layers, size = self.state_shape
+        shapes = [(layers, n_envs, size)] * 2 + [(1, n_envs, 1)] * self.previous_action
+        if state is None:
+            return tuple(np.zeros(shape, dtype=np.float32) for shape in shapes)
+        if [np.shape(part) for part in state] != shapes:
+            raise ValueError(
+                f"state must have shapes {shapes} for {n_envs} observation(s), got {[np.shape(p) for p in state]}: "
+                "pass what the last predict() returned, or None"
+            )
+        if episode_start is None:
+            return tuple(state)
+        if np.size(episode_start) not in (1, n_envs):
+            raise ValueError(f"episode_start must have one entry for each of {n_envs} observation(s), got {episode_start}")
+        continues = np.logical_not(episode_start).reshape(1, -1, 1)
+        return tuple(part * continues for part in state)
+
+    def remember(self, state: tuple[np.ndarray, ...], actions: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The state after ``actions`` were taken."""
+        if not self.previous_action:
+            return state
+        return *state[:2], (actions.reshape(1, -1, 1) - self.action_space.start + 1).astype(np.float32)
+
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        """Return the greedy actions, and the state to pass with the next observations."""
+        self.set_training_mode(False)
+        observations, vectorized = self.obs_to_tensor(observation)
+        first = next(iter(observations.values())) if isinstance(observations, dict) else observations
+        state = self.starting_state(len(first), state, episode_start)
+        hidden, cell, *last = (th.as_tensor(part, dtype=th.float32, device=first.device) for part in state)
+        with th.no_grad():
+            q_values, (hidden, cell) = self.q_net(observations, last[0].view(-1).long() if last else None, (hidden, cell))
+        actions = greedy_indices(q_values).cpu().numpy() + int(self.action_space.start)
+        state = self.remember((hidden.cpu().numpy(), cell.cpu().numpy()), actions)
+        return (actions if vectorized else actions.squeeze(0)), state
+
+    def _predict(self, obs: Any, deterministic: bool = True) -> th.Tensor:
+        raise TypeError("A recurrent policy needs its state: call predict(observation, state, episode_start)")
+
+
+class CnnLstmPolicy(MlpLstmPolicy):
+    """The recurrent policy for images."""
+
+    default_extractor = SmallCNN
+
+
+class MultiInputLstmPolicy(MlpLstmPolicy):
+    """The recurrent policy for Dict observations."""
+
+    default_extractor = MultiInputExtractor
+
+
+class HFPSMlpLstmPolicy(MlpLstmPolicy):
+    """Adds ``potential_net``, an MLP that reads the LSTM's output and sends no gradient back into it."""
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        super()._build(lr_schedule)
+        self.potential_net = nn.Sequential(*create_mlp(self.state_shape[1], 1, self.net_arch, self.activation_fn))
+        self.potential_optimizer = self._make_optimizer(self.potential_net, lr_schedule)
+
+
+class HFPSCnnLstmPolicy(HFPSMlpLstmPolicy):
+    """The policy of ``RecurrentHFPS`` for images."""
+
+    default_extractor = SmallCNN
+
+
+class HFPSMultiInputLstmPolicy(HFPSMlpLstmPolicy):
+    """The policy of ``RecurrentHFPS`` for Dict observations."""
+
+    default_extractor = MultiInputExtractor
