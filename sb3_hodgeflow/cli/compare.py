@@ -1,6 +1,7 @@
 """``hodgeflow compare``."""
 
 import argparse
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from sb3_hodgeflow.experiments.comparison.launcher import Launcher
 from sb3_hodgeflow.experiments.comparison.plan import Plan
 from sb3_hodgeflow.experiments.comparison.store import Results, Store, read_results
 from sb3_hodgeflow.experiments.comparison.suite import find_suite, make_plan, read_suite, shipped_suites
+from sb3_hodgeflow.experiments.report.files import remove_report, write_report
 
 _COUNTS = {
     "steps": "environment steps of each run",
@@ -56,7 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="the agent that the others are measured against (default: hfps, or the first)",
     )
-    add("--jobs", type=int, metavar="N", help="runs at a time on this machine (default: its cores)")
+    add(
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="runs at a time on this machine (default: its cores); a cluster sets its own",
+    )
     add("--scheduler", metavar="ADDRESS", help="send the runs to this Dask scheduler")
     add("--reuse", **many, type=Path, metavar="SOURCE", help="take matching runs from other folders or packs")
     add("--dry-run", action="store_true", help="check the plan and list its runs; write nothing")
@@ -99,7 +106,8 @@ def run(args: argparse.Namespace) -> int:
             waiting = "" if pool.slots() else " Waiting for workers to join."
             console.print(f"The cluster has {pool.slots()} worker threads, each for one run at a time.{waiting}")
         stack.enter_context(store.locked())
-        store.save_plan(plan)
+        if store.save_plan(plan):
+            remove_report(store.folder)
         for run in reused:
             store.save(run, reusable[run.id])
         try:
@@ -107,9 +115,12 @@ def run(args: argparse.Namespace) -> int:
         except KeyboardInterrupt:
             console.print("Finished runs are stored. The same command runs the rest.")
             raise
+        results = store.load(plan)
+        if results.records:
+            console.print("", *write_report(results, store.folder), sep="\n")
 
     for run, failure in failures:
-        console.print(f"FAILED {run}: {failure.error}\n  details: {store.log_path(run)}")
+        print(f"hodgeflow compare: {run} failed: {failure.error} (see {store.log_path(run)})", file=sys.stderr)
     return 1 if failures else 0
 
 

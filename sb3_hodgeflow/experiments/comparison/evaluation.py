@@ -145,22 +145,26 @@ class _Episode(gym.Wrapper):
 
 
 class _HodgeTags(KVWriter):
-    """Collects the ``hodge/*`` tags that a model logs."""
+    """Collects the ``hodge/*`` tags that a model logs, each weighted by the steps that it covers."""
 
     def __init__(self) -> None:
-        self._values: dict[str, list[float]] = defaultdict(list)
+        self._logs: dict[str, list[tuple[float, int]]] = defaultdict(list)
+        self._step = 0
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         for key, value in key_values.items():
             if key.startswith("hodge/") and np.isfinite(value):
-                self._values[key].append(float(value))
+                self._logs[key].append((float(value), max(1, step - self._step)))
+        self._step = step
 
     def close(self) -> None:
-        self._values.clear()
+        self._logs.clear()
 
     def pop_means(self) -> dict[str, float]:
-        means = {key: _rounded(np.mean(values), 4) for key, values in sorted(self._values.items())}
-        self._values.clear()
+        means = {}
+        for key in sorted(self._logs):
+            values, weights = zip(*self._logs.pop(key), strict=True)
+            means[key] = _rounded(np.average(values, weights=weights), 4)
         return means
 
 

@@ -67,6 +67,8 @@ class Launcher:
                 else:
                     on_progress(value)
         except (EOFError, OSError, pickle.UnpicklingError):
+            with suppress(subprocess.TimeoutExpired):
+                server.wait(10)  # For its own status and last words
             self._stop()
             output = _tail(errors)
             reason = output.strip().rpartition("\n")[2] if server.returncode == 1 else _death(server.returncode)
@@ -109,7 +111,7 @@ def serve() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     context: Any = multiprocessing.get_context("fork" if forks else "spawn")
     progress = context.RawValue("q")
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(EOFError, BrokenPipeError, SystemExit):
         while True:
             function, args = pickle.load(sys.stdin.buffer)
             progress.value = 0
@@ -117,6 +119,7 @@ def serve() -> None:
                 child = context.Process(target=_work, args=(function, args, Path(scratch), progress))
                 result = _supervise(child, Path(scratch), progress, channel)
             _send(channel, ("result", result))
+    os._exit(0)  # Nothing is left to save, and unloading PyTorch takes a second.
 
 
 def _supervise(child: Any, scratch: Path, progress: Any, channel: IO[bytes]) -> Any:

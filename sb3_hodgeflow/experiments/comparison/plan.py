@@ -30,6 +30,9 @@ class Cell:
     baseline: bool | None = None
     key: str = ""
 
+    def runs(self) -> list["Run"]:
+        return [Run(self, seed) for seed in self.seeds]
+
     def __str__(self) -> str:
         return f"{self.name} on {self.task}"
 

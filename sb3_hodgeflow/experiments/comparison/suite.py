@@ -94,19 +94,19 @@ def make_plan(
     flags = _settings(flags, _SUITE_KEYS, "the flags")
     agents = _named(suite.get("algos"), _AGENT_KEYS, "algos")
     all_tasks = _named(suite.get("tasks"), _TASK_KEYS, "tasks")
-    _check_known(algos, agents, "agent of the suite")
-    _check_known(
+    check_known(algos, agents, "agent of the suite")
+    check_known(
         tasks, [*all_tasks, *(task["env"] for task in all_tasks.values() if "env" in task)], "task of the suite"
     )
 
     cells = []
     for task_name, task in all_tasks.items():
         chosen = _names(task.get("algos", list(agents)), f"algos of {task_name}")
-        _check_known(chosen, agents, f"agent for {task_name}")
+        check_known(chosen, agents, f"agent for {task_name}")
         overrides = (
             _named(task["overrides"], _OVERRIDE_KEYS, f"overrides of {task_name}") if "overrides" in task else {}
         )
-        _check_known(overrides, chosen, f"agent in the overrides of {task_name}")
+        check_known(overrides, chosen, f"agent in the overrides of {task_name}")
         if tasks and task_name not in tasks and task.get("env") not in tasks:
             continue
         for name, agent in agents.items():
@@ -121,7 +121,7 @@ def make_plan(
     names = [name for name in agents if any(cell.name == name for cell in cells)]
     reference = str(flags.get("reference", suite.get("reference", "")))
     if reference:
-        _check_known([reference], names if "reference" in flags else agents, "reference")
+        check_known([reference], names if "reference" in flags else agents, "reference")
     if reference not in names:
         reference = "hfps" if "hfps" in names else names[0]
     return Plan(str(suite.get("title", "Comparison of agents")), reference, cells)
@@ -227,18 +227,15 @@ def _named(value: Any, allowed: Collection[str], where: str) -> dict[str, Settin
 def _settings(value: Any, allowed: Collection[str], where: str) -> Settings:
     if not isinstance(value, dict | None):
         raise ValueError(f"{where} must be a mapping of settings such as {{name: value}}, got {value!r}")
-    _check_known(map(str, value or {}), sorted(allowed), f"setting for {where}")
+    check_known(map(str, value or {}), sorted(allowed), f"setting for {where}")
     return {key: item for key, item in (value or {}).items() if item is not None}
 
 
-def _check_known(names: Iterable[str], known: Collection[str], kind: str) -> None:
+def check_known(names: Iterable[str], known: Collection[str], kind: str, advice: str = "") -> None:
+    """Raise for a name that is not among ``known``, with the nearest one or else the choices."""
     for name in names:
         if name not in known:
-            raise ValueError(unknown(name, known, kind))
-
-
-def unknown(name: str, known: Collection[str], kind: str) -> str:
-    """The message for a name that is not among ``known``."""
-    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.75)
-    choices = f"choose from {', '.join(known)}" if len(known) <= 40 else "check the spelling"
-    return f"{name!r} is not a known {kind}: {f'did you mean {close[0]!r}?' if close else choices}"
+            close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.75)
+            choices = f"choose from {', '.join(known)}" if len(known) <= 40 else "check the spelling"
+            hint = f"did you mean {close[0]!r}?" if close else choices
+            raise ValueError(f"{name!r} is not a known {kind}: {hint}{advice}")

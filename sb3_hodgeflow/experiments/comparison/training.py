@@ -23,7 +23,7 @@ from sb3_hodgeflow import __version__, zoo
 from sb3_hodgeflow._files import config_folder
 from sb3_hodgeflow.experiments.comparison.evaluation import CurveRecorder
 from sb3_hodgeflow.experiments.comparison.plan import Cell, Config, Record, fingerprint, plain
-from sb3_hodgeflow.experiments.comparison.suite import unknown
+from sb3_hodgeflow.experiments.comparison.suite import check_known
 
 _LIBRARIES = ("stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch", "numpy")
 
@@ -109,10 +109,8 @@ def _resolve(request: Config, scratch: Path) -> Config:
     _import_packages(request)
     config = copy.deepcopy(request)
     algo, env_id = config["algo"], config["env"]
-    if algo not in ALGOS:
-        raise ValueError(unknown(algo, sorted(ALGOS), "RL Zoo algorithm"))
-    if env_id not in gym.registry:
-        raise ValueError(unknown(env_id, gym.registry, "environment") + " (your own needs --gym-packages)")
+    check_known([algo], sorted(ALGOS), "RL Zoo algorithm")
+    check_known([env_id], gym.registry, "environment", " (your own needs --gym-packages)")
 
     path = _config_path(config.pop("config"), algo)
     manager = ExperimentManager(argparse.Namespace(), algo, env_id, str(scratch), config=str(path))

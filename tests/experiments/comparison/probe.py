@@ -1,0 +1,90 @@
+"""A user's package. Its environment tells the tests what happened to it, and misbehaves on request."""
+
+import json
+import os
+import random
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+
+class Probe(gym.Env):
+    """Five steps, each worth ``reward``. ``trouble`` strikes at step 30 of the training run with ``trouble_seed``."""
+
+    observation_space = gym.spaces.Box(0, 1, (2,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, reward=1.0, length=5, log=None, trouble=None, trouble_seed=1, gate=None):
+        self.reward, self.length, self.log = reward, length, log
+        self.trouble, self.trouble_seed, self.gate = trouble, trouble_seed, gate
+        self.first_seed, self.total = None, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            import threadpoolctl
+            import torch
+
+            self.first_seed = seed
+            if self.log:
+                threads = {torch.get_num_threads(), *(p["num_threads"] for p in threadpoolctl.threadpool_info())}
+                entry = {"pid": os.getpid(), "seed": seed, "reward": self.reward, "threads": max(threads)}
+                with open(self.log, "a") as file:
+                    file.write(json.dumps(entry) + "\n")
+        self.age = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.age, self.total = self.age + 1, self.total + 1
+        if self.total == 30 and self.first_seed == self.trouble_seed:
+            self.misbehave()
+        return np.zeros(2, np.float32), self.reward, self.age == self.length, False, {}
+
+    def misbehave(self):
+        if self.trouble == "raise":
+            print("last words")
+            raise RuntimeError("the reactor [melted]")
+        if self.trouble == "interrupt":
+            raise KeyboardInterrupt
+        if self.trouble == "crash":
+            os._exit(7)
+        if self.gate and Path(self.gate).exists():
+            Path(f"{self.gate}.{os.getpid()}").touch()
+            while Path(self.gate).exists():
+                time.sleep(0.05)
+
+
+class Gambler(Probe):
+    """Draws from the global generators, and pays for action 1."""
+
+    def step(self, action):
+        _, _, *rest = super().step(action)
+        return np.array([np.random.rand(), random.random()], np.float32), action + np.random.rand(), *rest
+
+
+class Staggered(Probe):
+    """An episode lasts 1 to 4 steps, by its seed."""
+
+    def reset(self, *, seed=None, options=None):
+        self.length = 1 + (seed or 0) % 4
+        return super().reset(seed=seed)
+
+
+class Slow(Probe):
+    """Sleeps in evaluation episodes only."""
+
+    def reset(self, *, seed=None, options=None):
+        if (seed or 0) >= 1_000_000:
+            time.sleep(0.05)
+        return super().reset(seed=seed)
+
+
+class TenfoldReward(gym.RewardWrapper):
+    def reward(self, reward):
+        return 10 * reward
+
+
+for kind in (Probe, Gambler, Staggered, Slow):
+    gym.register(f"{kind.__name__}-v0", entry_point=kind)

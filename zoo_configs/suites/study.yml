@@ -1,0 +1,41 @@
+# A reduced version of the paper's study, for a small machine. It adds the ablation: HFPS without its potential.
+title: The reduced study
+config: paper
+steps: 1e5
+seeds: 5
+eval_freq: 5000
+eval_episodes: 10
+final_episodes: 20
+reference: hfps
+
+algos:
+  hfps:
+  ablation: {algo: hfps, hyperparams: {potential_steps: 0}}
+  double_dqn:
+  dueling_dqn:
+  dqn: {seeds: 3}
+  a2c: {seeds: 3}
+  ppo: {seeds: 3}
+  drqn: {seeds: 3}
+  adrqn: {seeds: 3}
+  r2d2: {seeds: 3}
+
+tasks:
+  hodgeflow/LunarLanderNonmarkov-v0:
+    <<: &lander {steps: 4e5, eval_freq: 20000}
+    overrides: &ten_seeds {hfps: {seeds: 10}, ablation: {seeds: 10}}
+  hodgeflow/AcrobotNonmarkov-v0: {overrides: *ten_seeds}
+  hodgeflow/PendulumNonmarkov-v0: {overrides: *ten_seeds}
+  hodgeflow/PointMassNonmarkov-v0:
+    algos: &feedforward [hfps, ablation, double_dqn, dueling_dqn]
+  hodgeflow/BipedalWalkerNonmarkov-v0: {algos: *feedforward, steps: 5e5, eval_freq: 25000, eval_episodes: 5}
+
+  hodgeflow/AcrobotClean-v0: &pair {algos: [hfps, ablation], seeds: 3}
+  hodgeflow/AcrobotNoisy-v0: *pair
+  hodgeflow/AcrobotSticky-v0: *pair
+  hodgeflow/PendulumClean-v0: *pair
+  hodgeflow/PendulumNoisy-v0: *pair
+  hodgeflow/PendulumSticky-v0: *pair
+  hodgeflow/LunarLanderClean-v0: {<<: [*pair, *lander]}
+  hodgeflow/LunarLanderNoisy-v0: {<<: [*pair, *lander]}
+  hodgeflow/LunarLanderSticky-v0: {<<: [*pair, *lander]}
