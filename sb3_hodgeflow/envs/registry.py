@@ -1,6 +1,6 @@
 """Five tasks × four regimes, and two rings. A released ID never changes its behaviour: a change gets a new version."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
@@ -36,6 +36,17 @@ REGIMES: dict[str, tuple[Any, tuple[str, ...]]] = {
 }
 
 
+class _FloatReward(gym.RewardWrapper, gym.utils.RecordConstructorArgs):
+    """BipedalWalker's reward is a float32, which SB3's ``check_env`` refuses."""
+
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.RewardWrapper.__init__(self, env)
+
+    def reward(self, reward: SupportsFloat) -> float:
+        return float(reward)
+
+
 def make_task(task: str, regime: str, **kwargs: Any) -> gym.Env:
     """Entry point of the IDs. It wraps the raw class, since a nested ``gym.make`` would double the ``TimeLimit``."""
     spec = TASKS[check_choice("task", task, TASKS)]
@@ -49,7 +60,7 @@ def make_task(task: str, regime: str, **kwargs: Any) -> gym.Env:
 
     env = load_env_creator(spec.entry_point)(**kwargs)
     if spec.levels is not None:
-        env = ActionGrid(env, spec.levels)
+        env = ActionGrid(_FloatReward(env), spec.levels)
     return env if wrapper is None else wrapper(env, **wrapper_kwargs)
 
 

@@ -1,0 +1,258 @@
+"""Saving, loading and resuming, for every algorithm."""
+
+import contextlib
+import io
+import pickle
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+import sb3_hodgeflow
+from sb3_hodgeflow import HFPS, DoubleDQN
+from tests.helpers import FEEDFORWARD, RECURRENT, Counter, Noise, assert_same, make, snapshot
+
+every = pytest.mark.parametrize("name", [*FEEDFORWARD, *RECURRENT, "HodgeActorCritic"])
+each_family = pytest.mark.parametrize("name", ["HFPS", "RecurrentHFPS", "HodgeActorCritic"])
+each_q_family = pytest.mark.parametrize("name", ["HFPS", "RecurrentHFPS"])
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def reload(model, *args, **kwargs):
+    file = io.BytesIO()
+    model.save(file)
+    file.seek(0)
+    return type(model).load(file, *args, device="cpu", **kwargs)
+
+
+def copy_buffer(source, target):
+    file = io.BytesIO()
+    source.save_replay_buffer(file)
+    file.seek(0)
+    target.load_replay_buffer(file)
+    return target
+
+
+def settings(model):
+    plain = (bool, int, float, str, tuple, dict, type(None))
+    return {key: value for key, value in vars(model).items() if isinstance(value, plain) and not key.startswith("_")}
+
+
+@every
+def test_nothing_drifts(name):
+    model = make(name, gamma=0.9, learning_rate="lin_0.01").learn(30)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        loaded = reload(reload(model), Noise())
+    assert settings(loaded) == settings(model)
+    assert_same(snapshot(loaded), snapshot(model))
+    assert loaded.lr_schedule(0.5) == pytest.approx(0.005)
+
+
+@each_q_family
+def test_overrides_take_effect_everywhere(name):
+    model = make(name, n_steps=2).learn(30)
+    loaded = reload(model, Noise(), gamma=0.5, n_steps=3.0, buffer_size=5e2, exploration_final_eps=0.4, td_clip=2)
+    assert (loaded.exploration_rate, loaded.exploration_schedule(0), loaded.td_clip) == (0.4, 0.4, 2)
+    for buffer in (loaded.replay_buffer, copy_buffer(model, loaded).replay_buffer):
+        assert (buffer.gamma, buffer.n_steps, buffer.buffer_size) == (0.5, 3, 500)
+    assert set(loaded.replay_buffer.sample(300).discounts.flatten().tolist()) == {0.5, 0.25, 0.125}
+
+
+@each_family
+def test_bad_overrides(name):
+    model = make(name)
+    with pytest.raises(ValueError, match=r"'gama'.*Did you mean 'gamma'"):
+        reload(model, gama=0.5)
+    with pytest.raises(ValueError, match=r"gamma must be a number in \[0, 1\], got 2"):
+        reload(model, gamma=2)
+    as_enjoy_does = reload(model, custom_objects={"learning_rate": 0.0, "lr_schedule": lambda _: 0.0}, seed=3)
+    assert as_enjoy_does.lr_schedule(1) == 0
+
+
+@each_family
+def test_buffers_that_cannot_fit_are_refused(name):
+    source = make(name).learn(12)
+    for env, cause in [
+        (Noise(spaces.Box(-2, 2, (4,))), "observation_space"),
+        (Noise(action_space=spaces.Discrete(2)), "action_space"),
+        (make_vec_env(Noise, 2), "n_envs=2"),
+    ]:
+        target = make(name, env)
+        with pytest.raises(ValueError, match=cause):
+            copy_buffer(source, target)
+        assert target.replay_buffer.size() == 0
+
+
+def test_buffers_of_another_kind():
+    with pytest.raises(ValueError, match="holds a TransitionBuffer, and this model uses a SequenceBuffer"):
+        copy_buffer(make("HFPS"), make("DRQN"))
+    with pytest.raises(ValueError, match="lstm_hidden_size"):
+        copy_buffer(make("R2D2"), make("R2D2", policy_kwargs={"lstm_hidden_size": 3}))
+    dqn = DQN("MlpPolicy", Counter(), buffer_size=6, learning_starts=99, train_freq=1, n_steps=2).learn(8)
+    buffer = copy_buffer(dqn, make("HFPS", Counter())).replay_buffer
+    assert buffer.rewards[: buffer.size(), 0].tolist() == [3, 4, 5, 1, 2, 3]
+    assert buffer.timeouts[: buffer.size(), 0].tolist() == [0, 0, 1, 0, 0, 0]
+
+
+@each_q_family
+def test_a_buffer_larger_than_buffer_size_is_kept_whole(name):
+    source = make(name, Counter()).learn(20)
+    with pytest.warns(UserWarning, match="enlarged"):
+        buffer = copy_buffer(source, make(name, Counter(), buffer_size=10)).replay_buffer
+    assert buffer.observations_after(np.arange(20)).tolist() == [[t // 5, t % 5 + 1] for t in range(20)]
+
+
+@each_family
+def test_resuming_without_the_buffer_warns_and_refills(name):
+    model = make(name, learning_starts=20, train_freq=4).learn(40)
+    resumed = reload(model, Noise())
+    with pytest.warns(UserWarning, match="empty replay buffer"):
+        resumed.learn(24, reset_num_timesteps=False)
+    assert resumed._n_updates - model._n_updates == 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        whole = copy_buffer(model, reload(model, Noise())).learn(24, reset_num_timesteps=False)
+    assert whole._n_updates - model._n_updates == 6
+
+
+@each_family
+def test_lost_normalisation_statistics_warn(name):
+    env = VecNormalize(make_vec_env(Noise))
+    model = make(name, env).learn(20)
+    with pytest.warns(UserWarning, match="has none"):
+        reload(model, Noise())
+    with pytest.warns(UserWarning, match="fresh"):
+        reload(model).set_env(VecNormalize(make_vec_env(Noise)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        reload(model, env)
+
+
+@each_family
+@pytest.mark.parametrize("later", [False, True])
+def test_a_resumed_seeded_run_meets_new_episodes(name, later):
+    model = make(name).learn(20)
+
+    def first_observation():
+        resumed = reload(model, None if later else Noise())
+        if later:
+            resumed.set_env(make_vec_env(Noise, seed=0))
+        return resumed.get_env().reset()[0].tolist()
+
+    assert first_observation() == first_observation() != model.replay_buffer.observations[0, 0].tolist()
+
+
+@each_q_family
+def test_exploration_carries_on(name):
+    model, rates = make(name, exploration_final_eps=0.0, train_freq=1, learning_starts=90), []
+    model.learn(100, lambda *_: model.num_timesteps <= 50)
+    model = copy_buffer(model, reload(model, Noise()))
+    model.learn(30, lambda *_: rates.append(model.exploration_rate) or True, reset_num_timesteps=False)
+    assert rates == pytest.approx(0.49 - np.arange(30) / 100)
+
+
+class Raises(Counter):
+    def step(self, action):
+        result = super().step(action)
+        if self.total == 7:
+            raise RuntimeError("the plant tripped")
+        return result
+
+
+@pytest.mark.parametrize("interruption", ["learn", "load", "callback", "error"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("HFPS", {}),
+        ("HFPS", {"optimize_memory_usage": True}),
+        ("HFPS", {"replay_buffer_class": NStepReplayBuffer}),
+        ("R2D2", {}),
+    ],
+)
+def test_nothing_joins_two_episodes(name, options, interruption):
+    env = Raises(100) if interruption == "error" else Counter(100)
+    model = make(name, env, n_steps=3, gamma=0.5, train_freq=1, learning_starts=50, exploration_fraction=0, **options)
+    with contextlib.suppress(RuntimeError):
+        model.learn(7, lambda *_: interruption != "callback" or model.num_timesteps < 7)
+    if interruption == "load":
+        model = copy_buffer(model, reload(model, env))
+    model.learn(7, reset_num_timesteps=interruption == "learn")
+
+    batch = model.replay_buffer.sample(400)
+    assert set(batch.observations[:, 0].tolist()) == {0, 1}
+    assert not batch.dones.any()
+    for (episode, t), (next_episode, next_t), reward in zip(
+        batch.observations.tolist(), batch.next_observations.tolist(), batch.rewards.flatten().tolist(), strict=True
+    ):
+        assert episode == next_episode
+        assert reward == sum(0.5**k * (t + k + 1) for k in range(int(next_t - t)))
+
+
+def test_sb3s_own_buffer_class_is_honoured():
+    assert type(make("HFPS", replay_buffer_class=ReplayBuffer, fused=True).learn(20).replay_buffer) is ReplayBuffer
+
+
+class Unpicklable:
+    def __reduce__(self):
+        raise KeyboardInterrupt
+
+
+@each_family
+def test_an_interrupted_save_leaves_the_earlier_file(name, tmp_path):
+    model = make(name).learn(12)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    model.extra = model.replay_buffer.extra = Unpicklable()
+    for save, stem in ((model.save, "model"), (model.save_replay_buffer, "buffer")):
+        with pytest.raises(KeyboardInterrupt):
+            save(tmp_path / stem)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert set(before) == {"model.zip", "buffer.pkl"}
+
+
+def test_foreign_and_newer_files(tmp_path):
+    path = tmp_path / "model.zip"
+    model = make("HFPS")
+    model.save(path)
+    with pytest.raises(ValueError, match=r"Use HFPS\.load"):
+        DoubleDQN.load(path)
+    model.hodgeflow_format_version = model.replay_buffer.format_version = 99
+    with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
+        reload(model)
+    with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
+        copy_buffer(model, make("HFPS"))
+    DQN("MlpPolicy", Noise(), buffer_size=1).save(path)
+    with pytest.raises(ValueError, match="outside sb3_hodgeflow"):
+        HFPS.load(path)
+    path.write_bytes(pickle.dumps([1]))
+    with pytest.raises(ValueError, match="not a saved model"):
+        HFPS.load(path)
+    with pytest.raises(ValueError, match="not a replay buffer"):
+        model.load_replay_buffer(path)
+
+
+@pytest.mark.parametrize("name", ["HFPS", "DuelingDQN", "RecurrentHFPS"])
+def test_a_policy_saves_on_its_own(name, tmp_path):
+    policy = make(name).learn(20).policy
+    policy.save(tmp_path / "policy.pth")
+    assert_same(type(policy).load(tmp_path / "policy.pth", "cpu").state_dict(), policy.state_dict())
+
+
+@pytest.mark.parametrize("name", FEEDFORWARD + RECURRENT)
+def test_files_of_format_1_still_open(name):
+    """They hold `make(name, Counter(), buffer_size=32, gamma=0.9).learn(20)`. Never write them again."""
+    model = getattr(sb3_hodgeflow, name).load(FIXTURES / f"{name}-1.zip", Counter(), device="cpu")
+    model.load_replay_buffer(FIXTURES / f"{name}-1.pkl")
+    with np.load(FIXTURES / f"{name}-1.npz") as weights:
+        np.testing.assert_equal({key: value.numpy() for key, value in snapshot(model).items()}, dict(weights))
+    assert model.replay_buffer.observations_after(np.arange(20)).tolist() == [[t // 5, t % 5 + 1] for t in range(20)]
+    model.learn(8, reset_num_timesteps=False)
+    assert (model.gamma, model.num_timesteps, model._n_updates) == (0.9, 28, 5)

@@ -1,0 +1,297 @@
+"""Behaviour during training that every algorithm must have."""
+
+import inspect
+import math
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import DQN, HerReplayBuffer
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+
+from sb3_hodgeflow import HFPS
+from tests.helpers import FEEDFORWARD, RECURRENT, Counter, Noise, assert_same, make, record_logs, snapshot
+
+every = pytest.mark.parametrize("name", [*FEEDFORWARD, *RECURRENT, "HodgeActorCritic"])
+each_family = pytest.mark.parametrize("name", ["HFPS", "RecurrentHFPS", "HodgeActorCritic"])
+each_q_family = pytest.mark.parametrize("name", ["HFPS", "RecurrentHFPS"])
+IMAGE = spaces.Box(0, 255, (7, 7, 3), np.uint8)
+
+
+def test_hfps_takes_every_argument_of_dqn_in_order():
+    theirs = list(inspect.signature(DQN).parameters)
+    assert list(inspect.signature(HFPS).parameters)[: len(theirs)] == theirs
+
+
+@every
+def test_whole_number_floats_and_the_same_seed_twice(name):
+    counts = {"buffer_size": 1e2, "learning_starts": 1e1, "batch_size": 4.0, "train_freq": 2.0, "gradient_steps": 1.0}
+    first, second, other = (make(name, seed=seed, **counts).learn(3e1) for seed in (1, 1, 2))
+    assert (first.num_timesteps, first._n_updates) == (30, 10)
+    assert_same(snapshot(first), snapshot(second))
+    with pytest.raises(AssertionError):
+        assert_same(snapshot(first), snapshot(other))
+
+
+@each_family
+@pytest.mark.parametrize(
+    ("policy", "space"),
+    [
+        ("Mlp", spaces.Discrete(3, start=-1)),
+        ("Mlp", spaces.MultiDiscrete([2, 3], start=[5, -2])),
+        ("Mlp", spaces.MultiBinary(3)),
+        ("Mlp", spaces.Box(-1, 1, (2, 2), np.float64)),
+        ("Cnn", IMAGE),
+        ("MultiInput", spaces.Dict(image=IMAGE, type=spaces.Discrete(2, start=4), vector=spaces.Box(-1, 1, (2,)))),
+    ],
+)
+def test_observation_spaces_and_shifted_actions(name, policy, space):
+    actions = spaces.Discrete(3, start=-1)
+    options = {} if name == "HodgeActorCritic" else {"n_steps": 2}
+    model = make(name, make_vec_env(lambda: Noise(space, actions), 2), policy, **options)
+    before = snapshot(model)
+    model.learn(32)
+    assert any(not th.equal(value, before[key]) for key, value in snapshot(model).items() if key in before)
+    for deterministic in (True, False):
+        action, _ = model.predict(space.sample(), deterministic=deterministic)
+        assert action.shape == () and actions.contains(action)
+
+
+@pytest.mark.parametrize("name", FEEDFORWARD + RECURRENT)
+@pytest.mark.parametrize("space", [spaces.Box(-1, 1), spaces.MultiDiscrete([2, 2]), spaces.MultiBinary(2)])
+def test_other_actions_name_action_grid(name, space):
+    with pytest.raises(ValueError, match="ActionGrid"):
+        make(name, Noise(action_space=space))
+
+
+@every
+@pytest.mark.parametrize("space", [spaces.Tuple([spaces.Discrete(2)]), spaces.Dict(a=spaces.Dict(b=IMAGE))])
+def test_nested_observations_name_flatten_observation(name, space):
+    with pytest.raises(ValueError, match="FlattenObservation"):
+        make(name, Noise(space))
+
+
+@each_q_family
+@pytest.mark.parametrize(
+    ("argument", "value"),
+    [
+        ("gamma", 1.5),
+        ("tau", 0),
+        ("learning_rate", -1),
+        ("buffer_size", 10.5),
+        ("batch_size", 0),
+        ("train_freq", 0),
+        ("n_steps", 0),
+        ("target_update_interval", -3),
+        ("exploration_final_eps", 2),
+        ("max_grad_norm", math.nan),
+        ("topo_weight", 1.1),
+        ("gate_power", -1),
+        ("td_clip", 0),
+        ("potential_steps", 1.5),
+        ("potential_learning_rate", "lin_fast"),
+        ("max_rescale", -2),
+        ("differential", "hodge"),
+    ],
+)
+def test_arguments_out_of_range(name, argument, value):
+    with pytest.raises(ValueError, match=f"{argument} must be .* got .*{value}"):
+        make(name, **{argument: value})
+
+
+@each_family
+@pytest.mark.parametrize("terminate", [True, False])
+def test_only_termination_stops_the_bootstrap(name, terminate):
+    buffer = make(name, Counter(3, terminate), train_freq=1).learn(8).replay_buffer
+    cells = np.arange(6)
+    assert buffer.observations_after(cells).tolist() == [[0, 1], [0, 2], [0, 3], [1, 1], [1, 2], [1, 3]]
+    assert buffer.terminated(cells).tolist() == [0, 0, terminate] * 2
+
+
+@each_q_family
+def test_each_environment_has_its_own_coin(name):
+    model = make(name, Noise(action_space=spaces.Discrete(50)))
+    model.exploration_rate, observations = 0.3, np.zeros((2000, 3), dtype=np.float32)
+    greedy, explored = (model.predict(observations, deterministic=flag)[0] for flag in (True, False))
+    assert explored.shape == greedy.shape == (2000,)
+    assert np.mean(explored != greedy) == pytest.approx(0.3 * 49 / 50, abs=0.04)
+
+
+@each_q_family
+def test_target_updates_count_environment_steps_whatever_train_freq_is(name):
+    model = make(name, make_vec_env(Noise, 3), train_freq=4, target_update_interval=10)
+    steps, update = [], model._update_target
+    model._update_target = lambda: (steps.append(model.num_timesteps), update())
+    model.learn(48)
+    assert steps == [12, 21, 30, 42]
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_soft_target_update(fused):
+    model = make("HFPS", tau=0.25, fused=fused)
+    model.q_net.q_net[0].bias.data.fill_(4.0)
+    model.q_net_target.q_net[0].bias.data.fill_(8.0)
+    model._update_target()
+    assert model.q_net_target.q_net[0].bias.tolist() == [7.0] * 8
+
+
+class Normalised(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 3)
+        self.layers = th.nn.Sequential(th.nn.BatchNorm1d(3), th.nn.Dropout(0.5))
+
+    def forward(self, observations):
+        return self.layers(observations)
+
+
+@each_q_family
+def test_the_target_stays_in_eval_mode_and_gets_the_running_statistics(name):
+    model = make(name, policy_kwargs={"features_extractor_class": Normalised}, tau=0.1).learn(20)
+    model.policy.train()
+    assert model.q_net.training and not any(module.training for module in model.q_net_target.modules())
+    model._update_target()
+    online, target = (net.features_extractor.layers[0].running_mean for net in (model.q_net, model.q_net_target))
+    assert online.abs().sum() > 0 and th.equal(online, target)
+
+
+@each_q_family
+def test_exploration_that_ends_before_learning_starts_warns(name):
+    with pytest.warns(UserWarning, match="Exploration ends at step 2, before learning_starts=8"):
+        make(name, exploration_fraction=0.1).learn(20)
+
+
+@each_family
+def test_vec_normalize_stores_raw_values_and_normalises_samples(name):
+    env = VecNormalize(VecFrameStack(DummyVecEnv([Counter]), 2))
+    buffer = make(name, env).learn(20).replay_buffer
+    assert buffer.observations[3, 0].tolist() == [0, 2, 0, 3]
+    assert buffer.observations_after(np.array([4])) == pytest.approx(np.array([[0, 4, 0, 5]]), abs=1e-4)
+    assert buffer.rewards[:5, 0].tolist() == [1, 2, 3, 4, 5]
+    assert buffer.sample(200, env).observations.min() < 0
+
+
+@each_family
+def test_frame_stack_outside_vec_normalize(name):
+    with pytest.raises(ValueError, match=r"VecNormalize\(VecFrameStack"):
+        make(name, VecFrameStack(VecNormalize(DummyVecEnv([Counter])), 2))
+    rewards_only = VecFrameStack(VecNormalize(DummyVecEnv([Counter]), norm_obs=False), 2)
+    assert make(name, rewards_only).learn(20).replay_buffer.observations[3, 0].tolist() == [0, 2, 0, 3]
+
+
+def test_her(tmp_path):
+    her = {"replay_buffer_class": HerReplayBuffer, "learning_starts": 12}
+    model = make("HFPS", BitFlippingEnv(3), "MultiInput", **her).learn(40)
+    model.save_replay_buffer(tmp_path / "buffer")
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert model.learn(20, reset_num_timesteps=False)._n_updates == 12
+    with pytest.raises(ValueError, match="use n_steps=1"):
+        make("HFPS", BitFlippingEnv(3), "MultiInput", n_steps=2, **her)
+    with pytest.raises(ValueError, match="for HER, use HFPS"):
+        make("DRQN", BitFlippingEnv(3), "MultiInput", **her)
+
+
+@each_family
+def test_tags_are_logged_when_episodes_never_end(name):
+    model = make(name, Counter(length=-1), train_freq=200)
+    dumps = record_logs(model)
+    model.learn(2100)
+    assert [step for step, values in dumps if "hodge/residual_norm" in values] == [1000, 2000]
+
+
+@each_family
+def test_a_buffer_larger_than_memory_warns(name):
+    with pytest.warns(UserWarning, match="Lower buffer_size"):
+        make(name, Noise(spaces.Box(-1, 1, (1_000_000,))), buffer_size=200_000, policy_kwargs={"net_arch": [1]})
+
+
+class Breaks(Counter):
+    def __init__(self, part, at):
+        super().__init__()
+        self.part, self.at = part, at
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        if self.total == self.at:
+            return (observation * math.nan, reward, *rest) if self.part == "observation" else (observation, math.inf, *rest)
+        return observation, reward, *rest
+
+
+@each_family
+@pytest.mark.parametrize(("part", "at"), [("observation", 13), ("observation", 15), ("reward", 13)])
+def test_values_from_the_environment_that_are_not_finite(name, part, at):
+    model = make(name, Breaks(part, at))
+    with pytest.raises(ValueError, match=f"{part} .* not finite .* at step {at}"):
+        model.learn(40)
+    assert all(np.isfinite(array).all() for array in model.replay_buffer.arrays())
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("HFPS", {"fused": True}),
+        ("HFPS", {"fused": False}),
+        ("HFPS", {"policy_kwargs": {"optimizer_class": th.optim.RMSprop}}),
+        ("RecurrentHFPS", {}),
+    ],
+)
+def test_an_update_that_is_not_finite_touches_nothing(name, options):
+    model = make(name, **options).learn(20)
+    before = snapshot(model)
+    model.replay_buffer.rewards[:] = math.inf
+    with pytest.raises(ValueError, match=r"TD error is not finite .* at step 20"):
+        model.train(3)
+    assert_same(snapshot(model), before)
+
+
+@pytest.mark.parametrize(("name", "options"), [("HFPS", {"fused": True}), ("HFPS", {"fused": False}), ("R2D2", {})])
+def test_predict_refuses_values_that_are_not_finite(name, options):
+    model = make(name, **options)
+    model.exploration_rate = 1.0
+    with pytest.raises(ValueError, match=r"observation .* not finite"):
+        model.predict(np.array([0, math.nan, 0]))
+    next(model.q_net.parameters()).data.fill_(math.nan)
+    for observation in (np.zeros(3), np.zeros((2, 3))):
+        with pytest.raises(ValueError, match="Q-value is not finite"):
+            model.predict(observation)
+
+
+@every
+def test_evaluation_and_the_progress_bar(name):
+    callback = EvalCallback(make_vec_env(Counter, 2), n_eval_episodes=2, eval_freq=10, verbose=0)
+    model = make(name, Counter()).learn(20, callback, progress_bar=True)
+    assert callback.last_mean_reward == evaluate_policy(model, model.get_env(), 1)[0] == 15
+
+
+def test_a_lander_made_from_its_id_renders_but_simulates_no_exhaust():
+    env = make("HFPS", "hodgeflow/LunarLanderClean-v0").learn(20).get_env()
+    assert env.envs[0].unwrapped.particles == []
+    assert env.render().shape == (400, 600, 3)
+
+
+def test_a_single_environment_steps_as_in_sb3s_vector_environment():
+    ours = make("HFPS", gym.make("CartPole-v1", max_episode_steps=9)).get_env()
+    theirs = DummyVecEnv([lambda: gym.make("CartPole-v1", max_episode_steps=9)])
+    theirs.seed(0)
+    runs = [[env.reset()] + [env.step(np.array([t // 20 or t % 2])) for t in range(40)] for env in (ours, theirs)]
+    for step in runs[0][1:]:
+        step[3][0].pop("episode", None)
+    np.testing.assert_equal(*runs)
+
+
+@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA device")
+@every
+def test_cuda_models_resume_on_the_cpu(name, tmp_path):
+    model = make(name, device="cuda").learn(40)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    resumed = type(model).load(tmp_path / "model", Noise(), device="cpu")
+    assert_same(snapshot(resumed), snapshot(model), rtol=0, atol=0, check_device=False)
+    resumed.load_replay_buffer(tmp_path / "buffer")
+    assert resumed.learn(20, reset_num_timesteps=False)._n_updates > model._n_updates
