@@ -119,8 +119,8 @@ def run(args: argparse.Namespace) -> int:
         if results.records:
             console.print("", *write_report(results, store.folder), sep="\n")
 
-    for run, failure in failures:
-        print(f"hodgeflow compare: {run} failed: {failure.error} (see {store.log_path(run)})", file=sys.stderr)
+    for run, error in failures:
+        print(f"hodgeflow compare: {run} failed: {error} (see {store.log_path(run)})", file=sys.stderr)
     return 1 if failures else 0
 
 

@@ -27,11 +27,11 @@ def run(args: argparse.Namespace) -> int:
     kept = [run.id for run in results.plan.runs()]
     results.records = {run_id: results.records[run_id] for run_id in kept if run_id in results.records}
     results.errors = {run_id: results.errors[run_id] for run_id in kept if run_id in results.errors}
+    folder = args.source if args.source.is_dir() else Path(args.source.name.removesuffix(".gz").removesuffix(".json"))
+    print(*write_report(results, args.out or folder), sep="\n")
     if args.pack is not None:
         write_pack(results, args.pack)
         print(f"Packed {len(results.records)} runs into {args.pack}")
-    folder = args.source if args.source.is_dir() else Path(args.source.name.removesuffix(".gz").removesuffix(".json"))
-    print(*write_report(results, args.out or folder), sep="\n")
     return 0
 
 

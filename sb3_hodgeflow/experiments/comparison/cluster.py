@@ -4,6 +4,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from sb3_hodgeflow.experiments.comparison.launcher import Failure, Launcher
@@ -16,6 +17,7 @@ except ImportError as error:
     raise ImportError("--scheduler needs Dask: install sb3-hodgeflow with its 'cluster' extra") from error
 
 _REPORT_SECONDS = 2
+_RETRIES = 2
 _worker_thread = threading.local()
 
 
@@ -46,19 +48,28 @@ class ClusterPool:
         futures = {}
         for index, run in enumerate(runs):
             key = f"{topic}-{index}"
-            futures[self._client.submit(_train, _Parcel(run), topic, index, key, key=key, priority=-index)] = run
+            arguments = _Parcel(run), topic, index, key
+            futures[self._client.submit(_train, *arguments, key=key, priority=-index, retries=_RETRIES)] = run
         for future in distributed.as_completed(futures, loop=self._client.loop):
             try:
                 outcome = future.result()
-                self._count_slots()
+            except _KilledError as error:
+                outcome = Failure(*error.args)
             except Exception as error:  # The scheduler is gone, or every worker that took the run died.
                 outcome = Failure(f"the cluster lost the run: {type(error).__name__}: {error}")
             run = futures.pop(future)
             future.release()  # Or the scheduler would train it again when the worker that holds its record dies.
             yield run, outcome
+            if not isinstance(outcome, Failure):
+                with suppress(Exception):  # Only the estimate of the time left depends on it.
+                    self._count_slots()
 
     def _count_slots(self) -> None:
         self._slots = sum(self._client.nthreads().values())
+
+
+class _KilledError(Exception):
+    """Makes Dask try again. A batch system that ends a job may kill a run a moment before its worker."""
 
 
 class _Parcel:
@@ -78,11 +89,15 @@ def _train(parcel: _Parcel, topic: str, index: int, key: str) -> Record | Failur
     def on_progress(steps: int) -> None:
         nonlocal reported
         # Dask cannot stop a thread: it only marks the task, for instance after Ctrl-C in the client.
-        if getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled":
+        cancelled = getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled"
+        if cancelled or worker.status == distributed.Status.closing:
             _worker_thread.launcher = None
             launcher.close()
         elif time.monotonic() - reported >= _REPORT_SECONDS:
             reported = time.monotonic()
             worker.log_event(topic, [index, steps])
 
-    return launcher.call("train", parcel.run.cell, parcel.run.seed, on_progress=on_progress)
+    outcome = launcher.call("train", parcel.run.cell, parcel.run.seed, on_progress=on_progress)
+    if isinstance(outcome, Failure) and outcome.killed:
+        raise _KilledError(outcome.error, outcome.details)
+    return outcome

@@ -46,6 +46,10 @@ class CurveRecorder(BaseCallback):
         self._tags = _HodgeTags()
         self._eval_seconds = self._eval_cpu_seconds = 0.0
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For ARS the Zoo sends its manager, callbacks included, to other processes. Shared memory cannot go."""
+        return {}
+
     def _on_training_start(self) -> None:
         self.logger.output_formats.append(self._tags)
         self._started, self._cpu_started = time.perf_counter(), time.process_time()

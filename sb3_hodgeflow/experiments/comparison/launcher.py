@@ -31,10 +31,16 @@ _OUTPUT_BYTES = 20_000
 
 
 class Failure(NamedTuple):
-    """A call that raised or died: one line, then the traceback and the end of its output."""
+    """A call that raised or died.
+
+    :param error: one line
+    :param details: the traceback and the end of the output
+    :param killed: whether a signal ended it, so that another try may succeed
+    """
 
     error: str
     details: str = ""
+    killed: bool = False
 
 
 class Launcher:
@@ -72,7 +78,7 @@ class Launcher:
             self._stop()
             output = _tail(errors)
             reason = output.strip().rpartition("\n")[2] if server.returncode == 1 else _death(server.returncode)
-            return Failure(f"the process that starts runs ended: {reason}", output)
+            return Failure(f"the process that starts runs ended: {reason}", output, killed=server.returncode != 1)
 
     def close(self) -> None:
         with self._lock:
@@ -108,10 +114,10 @@ def serve() -> None:
     if forks:
         importlib.import_module(_TRAINING).warm_up()
         os.register_at_fork(after_in_child=channel.close)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     context: Any = multiprocessing.get_context("fork" if forks else "spawn")
     progress = context.RawValue("q")
-    with suppress(EOFError, BrokenPipeError, SystemExit):
+    try:
         while True:
             function, args = pickle.load(sys.stdin.buffer)
             progress.value = 0
@@ -119,7 +125,8 @@ def serve() -> None:
                 child = context.Process(target=_work, args=(function, args, Path(scratch), progress))
                 result = _supervise(child, Path(scratch), progress, channel)
             _send(channel, ("result", result))
-    os._exit(0)  # Nothing is left to save, and unloading PyTorch takes a second.
+    except (EOFError, BrokenPipeError, SystemExit):
+        os._exit(128 + signal.SIGTERM)  # Nothing is left to save, and unloading PyTorch takes a second.
 
 
 def _supervise(child: Any, scratch: Path, progress: Any, channel: IO[bytes]) -> Any:
@@ -138,10 +145,10 @@ def _supervise(child: Any, scratch: Path, progress: Any, channel: IO[bytes]) -> 
     try:
         result = pickle.loads((scratch / "result").read_bytes())
     except FileNotFoundError:
-        result = Failure(f"its process ended without a result: {_death(child.exitcode)}")
+        result = Failure(f"its process ended without a result: {_death(child.exitcode)}", killed=child.exitcode < 0)
     if isinstance(result, Failure):
         with open(scratch / "output", "rb") as output:
-            return Failure(result.error, f"{result.details}\nOutput:\n{_tail(output)}")
+            return result._replace(details=f"{result.details}\nOutput:\n{_tail(output)}")
     return result
 
 

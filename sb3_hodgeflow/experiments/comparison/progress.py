@@ -64,7 +64,7 @@ class Estimate:
         for run in self._pending.values():
             seconds, steps = next(seen[group] for group in _groups(run) if seen[group][1])
             costs.append((run.cell.config["steps"] - self._active.get(run.id, (0, 0))[1]) * seconds / steps)
-        return max([sum(costs) / max(slots, 1), *costs])
+        return max([sum(costs) / max(slots, len(self._active), 1), *costs])
 
 
 class Display:

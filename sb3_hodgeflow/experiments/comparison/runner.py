@@ -81,8 +81,8 @@ def missing_runs(results: Results) -> list[Run]:
     return list({run.id: run for run in results.plan.runs() if run.id not in results.records}.values())
 
 
-def run_missing(results: Results, store: Store, pool: Pool, console: Console) -> list[tuple[Run, Failure]]:
-    """Train and store what ``results`` lacks, and return the runs that failed."""
+def run_missing(results: Results, store: Store, pool: Pool, console: Console) -> list[tuple[Run, str]]:
+    """Train and store what ``results`` lacks, and return the runs that failed with their errors."""
     pending, failures = missing_runs(results), []
     estimate = Estimate(pending)
     for run in results.plan.runs():
@@ -92,9 +92,10 @@ def run_missing(results: Results, store: Store, pool: Pool, console: Console) ->
     with display, closing(pool.train(pending, display.advance)) as outcomes:
         for run, outcome in outcomes:
             if isinstance(outcome, Failure):
-                store.save_failure(run, *outcome)
-                failures.append((run, outcome))
-                display.end(run, None, f"FAILED, {' '.join(outcome.error.split())}")
+                error = " ".join(outcome.error.split())
+                store.save_failure(run, error, outcome.details)
+                failures.append((run, error))
+                display.end(run, None, f"FAILED, {error}")
             else:
                 store.save(run, outcome)
                 seconds = outcome["wall_seconds"]

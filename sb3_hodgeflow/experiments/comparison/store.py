@@ -82,7 +82,7 @@ class Store:
         self.log_path(run).unlink(missing_ok=True)
 
     def save_failure(self, run: Run, error: str, details: str) -> None:
-        _write(self.log_path(run), f"{' '.join(error.split())}\n\n{run}\n\n{details}")
+        _write(self.log_path(run), f"{error}\n\n{run}\n\n{details}")
 
     def log_path(self, run: Run) -> Path:
         return self.folder / "failed" / f"{run.id}.log"

@@ -95,8 +95,8 @@ def _summarise(cell: Cell, runs: pd.DataFrame) -> dict[str, Any]:
 def _baselines(cells: list[Cell], plan: Plan) -> list[str]:
     """Other settings of the reference's own algorithm are baselines only if marked so, or if nothing else is."""
     own = next((cell.config["algo"] for cell in plan.cells if cell.name == plan.reference), None)
-    others = [cell for cell in cells if cell.name != plan.reference]
-    proper = [cell for cell in others if (cell.config["algo"] != own if cell.baseline is None else cell.baseline)]
+    others = [cell for cell in cells if cell.name != plan.reference and cell.baseline is not False]
+    proper = [cell for cell in others if cell.baseline or cell.config["algo"] != own]
     return [cell.name for cell in proper or others]
 
 

@@ -89,6 +89,8 @@ def test_a_cluster_survives_a_killed_worker_and_gives_the_local_results(compare,
     with ThreadPoolExecutor(1) as thread:
         status = thread.submit(compare, f"{command} --scheduler {address}")
         try:
+            psutil.Process(first := compare.held_pid()).kill()  # The run alone: its worker tries again.
+            (compare.folder / f"gate.{first}").unlink()
             run = psutil.Process(compare.held_pid())
             compare.config.rename(compare.folder / "moved.yml")  # The second worker never sees this file.
             start_worker("survivor", "--nanny")  # Under a nanny, a worker is a daemon process.

@@ -69,6 +69,17 @@ def test_the_best_baseline_is_chosen_by_area(tmp_path, no_figures):
     assert set(pd.read_csv(tmp_path / "summary.csv")["best_baseline"]) == {"early"}
 
 
+@pytest.mark.parametrize(("marks", "best"), [({"twin": True}, "twin"), ({"dqn": False}, "twin"), ({}, "dqn")])
+def test_a_suite_can_say_what_is_a_baseline(tmp_path, no_figures, marks, best):
+    store_runs(tmp_path, {"A": {"hfps": [1], "twin": [3], "dqn": [2]}}, algos={"twin": "hfps"})
+    plan = json.loads((tmp_path / "plan.json").read_text())
+    for cell in plan["cells"]:
+        cell["baseline"] = marks.get(cell["name"])
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    assert report(tmp_path) == 0
+    assert set(pd.read_csv(tmp_path / "summary.csv")["best_baseline"]) == {best}
+
+
 def test_it_says_plainly_what_is_within_noise(tmp_path, capsys, no_figures):
     # Against "near", t = 3.06 on 4 degrees of freedom: p = 0.038 alone, and 0.15 as the third of six tests by Holm.
     agents = {"hfps": [9, 10, 11], "far": [-91, -90, -89], "near": [6.5, 7.5, 8.5], "wild": [-200, 0, 200]}
