@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, text in _COUNTS.items():
         add(f"--{name.replace('_', '-')}", type=number, metavar="N", help=text)
     add("--seed-list", **many, type=int, metavar="SEED", help="the seeds themselves, in place of --seeds")
-    add("--config", metavar="FILE", help="'default', 'paper', or an RL Zoo YAML file; {algo} stands for the algorithm")
+    add("--config", metavar="FILE", help="default, paper, none, or an RL Zoo YAML file, whose path may hold {algo}")
     add("--hyperparams", **many, type=_key_value, metavar="KEY:VALUE", help="hyperparameters for every agent")
     add_environment_flags(parser)
     add(

@@ -7,8 +7,20 @@ eval_freq: 2500
 eval_episodes: 10
 reference: hfps
 
-# The agents share their settings, which suit a short run. The suite spells them out, so it does not follow hyperparams/.
-config: quick/q_learning.yml
+# The agents share these settings: the paper's network, with faster learning to suit a short run.
+config: none
+hyperparams:
+  policy_kwargs: "dict(net_arch=[128, 128])"
+  learning_rate: 1e-3
+  buffer_size: 1e5
+  batch_size: 64
+  gamma: 0.98
+  n_steps: 3
+  learning_starts: 1000
+  train_freq: 4
+  target_update_interval: 250
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.05
 
 algos:
   hfps:

@@ -142,7 +142,7 @@ def _cell(task_name: str, name: str, layers: list[Settings], folder: Path) -> Ce
     if history := check_count("history", merged.get("history", 0), minimum=0):
         wrappers.append({"ObservationHistory": {"length": history}})
     source = str(merged.get("config", "default"))
-    if source not in ("default", "paper"):
+    if source not in ("default", "paper", "none"):
         source = str(((Path() if "config" in flags else folder) / Path(source).expanduser()).resolve())
     config = {
         "algo": str(merged.get("algo", name)),

@@ -112,9 +112,11 @@ def _resolve(request: Config, scratch: Path) -> Config:
     check_known([algo], sorted(ALGOS), "RL Zoo algorithm")
     check_known([env_id], gym.registry, "environment", " (your own needs --gym-packages)")
 
-    path = _config_path(config.pop("config"), algo)
-    manager = ExperimentManager(argparse.Namespace(), algo, env_id, str(scratch), config=str(path))
-    hyperparams, _ = manager.read_hyperparameters()
+    hyperparams: dict[str, Any] = {"policy": "MlpPolicy"}
+    if (source := config.pop("config")) != "none":
+        path = str(_config_path(source, algo))
+        manager = ExperimentManager(argparse.Namespace(), algo, env_id, str(scratch), config=path)
+        hyperparams, _ = manager.read_hyperparameters()
     hyperparams.pop("n_timesteps", None)
     file_env_kwargs = hyperparams.pop("env_kwargs", None) or {}
     hyperparams.update(config["hyperparams"])
@@ -123,7 +125,7 @@ def _resolve(request: Config, scratch: Path) -> Config:
     if wrappers := [*(own if isinstance(own, list) else [own]), *config.pop("wrappers")]:
         hyperparams["env_wrapper"] = wrappers
     if "policy" not in hyperparams:
-        raise ValueError(f"{path} gives {algo} no policy for {env_id}: add one, such as policy: MlpPolicy")
+        raise ValueError(f"{source} gives {algo} no policy for {env_id}: add one, such as policy: MlpPolicy")
 
     spec = gym.spec(env_id)
     registration = {key: getattr(spec, key) for key in ("entry_point", "kwargs", "max_episode_steps")}
@@ -141,7 +143,7 @@ def _config_path(source: str, algo: str) -> Path:
         return path
     path = Path(source.replace("{algo}", algo))
     if path.suffix not in (".yml", ".yaml") or not path.is_file():
-        raise ValueError(f"config must be 'default', 'paper' or an RL Zoo YAML file that exists, got {path}")
+        raise ValueError(f"config must be 'default', 'paper', 'none' or an RL Zoo YAML file that exists, got {path}")
     return path
 
 
