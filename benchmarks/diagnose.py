@@ -1,0 +1,173 @@
+"""How often ``diagnose`` is right, with the raw residual beside it, and how its cost grows.
+
+    python benchmarks/diagnose.py accuracy   # appends to results/diagnose.csv, and skips the runs that it holds
+    python benchmarks/diagnose.py table      # prints that file as the table in docs/diagnose.md
+    python benchmarks/diagnose.py speed      # writes results/diagnose_speed.csv. Run it on an idle machine
+
+Needs the ``popgym`` extra. The method was developed on seeds from 1000 up, and is reported on seeds 0 to 19.
+"""
+
+import argparse
+import csv
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+from diagnose_tasks import ActionDelay, Bouncing, Coupled, Lagged, NoisyReward, Rugged
+
+from sb3_hodgeflow import diagnose
+from sb3_hodgeflow.diagnostics._sources.environment import make_environment
+from sb3_hodgeflow.hodge.differentials import apply_differential
+from sb3_hodgeflow.hodge.gate import rms
+
+RESULTS = Path(__file__).parent / "results"
+GAMMA = 0.99
+
+
+class Case(NamedTuple):
+    name: str
+    make: Callable[[], gym.Env]
+    markov: bool
+    history: int | None = None  # where it is known exactly
+
+
+def registered(env_id: str, markov: bool, history: int | None = None) -> Case:
+    return Case(env_id, partial(make_environment, env_id), markov, history)
+
+
+NO_VELOCITY = ["CartPoleNoVel-v1", "PendulumNoVel-v1", "MountainCarNoVel-v0", "MountainCarContinuousNoVel-v0"]
+NO_VELOCITY += ["LunarLanderNoVel-v3", "LunarLanderContinuousNoVel-v3"]
+CASES = [
+    *(registered(env_id, True) for env_id in ("CartPole-v1", "Acrobot-v1", "FrozenLake-v1", "Taxi-v4")),
+    Case("Pendulum-v1, noisy reward", lambda: NoisyReward(gym.make("Pendulum-v1")), True),
+    Case("bouncing ball", Bouncing, True),
+    Case("30 noisy components", Coupled, True),
+    Case("rugged reward", Rugged, True),
+    *(registered(env_id, False) for env_id in NO_VELOCITY),
+    *(
+        registered(f"hodgeflow/{task}{regime}-v0", False)
+        for task in ("Pendulum", "Acrobot")
+        for regime in ("Noisy", "Sticky", "Nonmarkov")
+    ),
+    registered("popgym-RepeatPreviousEasy-v0", False, 3),
+    *(Case(f"lag {lag}", partial(Lagged, lag), False, lag) for lag in (1, 2, 5)),
+    Case("lag 5, nonlinear", partial(Lagged, 5, nonlinear=True), False, 5),
+    Case("Pendulum-v1, 12-step action delay", lambda: ActionDelay(gym.make("Pendulum-v1"), 12, np.zeros(1)), False, 12),
+]
+
+
+class Recorder(gym.Wrapper):
+    """Keeps the transitions that ``diagnose`` collects."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.transitions: list[tuple] = []
+
+    def reset(self, **kwargs: object) -> tuple:
+        self.latest, info = self.env.reset(**kwargs)
+        return self.latest, info
+
+    def step(self, action: object) -> tuple:
+        result = self.env.step(action)
+        self.transitions.append((self.latest, *result[:3]))
+        self.latest = result[0]
+        return result
+
+
+def raw_residual(env: Recorder, seed: int) -> float:
+    """‖δ − du*‖ / ‖δ‖ with the plain differential, where δ is the TD error of the random policy's value function.
+
+    The value function (by least-squares TD) and the potential are linear in the same 128 random ReLU features.
+    """
+    before, after, rewards, terminated = map(np.array, zip(*env.transitions, strict=True))
+    states, rng = np.concatenate([before, after]), np.random.default_rng(seed)
+    if isinstance(env.observation_space, gym.spaces.Discrete):
+        states = rng.normal(size=(env.observation_space.n, 16))[states]
+    states = (states - states.mean(axis=0)) / (states.std(axis=0) + 1e-9)
+    hidden = states @ rng.normal(size=(states.shape[1], 128)) / states.shape[1] ** 0.5 + rng.normal(size=128)
+    features, following = np.split(np.column_stack([np.maximum(hidden, 0), np.ones(len(states))]), 2)
+    ridge = 1e-3 * np.eye(features.shape[1])
+
+    backup = apply_differential("bellman", features, following, GAMMA, terminated[:, None])
+    td_error = rewards + backup @ np.linalg.solve(ridge - features.T @ backup, features.T @ rewards)
+    d = apply_differential("plain", features, following, GAMMA)
+    return rms(td_error - d @ np.linalg.solve(d.T @ d + ridge, d.T @ td_error)) / rms(td_error)
+
+
+def accuracy(n_seeds: int, path: Path) -> None:
+    done = set(pd.read_csv(path)[["case", "seed"]].itertuples(index=False, name=None)) if path.exists() else set()
+    for seed in range(n_seeds):
+        for case in (case for case in CASES if (case.name, seed) not in done):
+            with Recorder(case.make()) as env:
+                report = diagnose(env, seed=seed)
+            row = {
+                "case": case.name,
+                "seed": seed,
+                "verdict": report.verdict,
+                "memory_share": f"{report.memory_share:.4f}",
+                "low": f"{report.interval[0]:.4f}",
+                "high": f"{report.interval[1]:.4f}",
+                "history": report.history,
+                "recurrent": int(report.recurrent),
+                "raw_residual": f"{raw_residual(env, seed):.3f}",
+            }
+            with path.open("a", newline="") as file:
+                writer = csv.DictWriter(file, list(row), lineterminator="\n")
+                if file.tell() == 0:
+                    writer.writeheader()
+                writer.writerow(row)
+
+
+def table(path: Path) -> None:
+    results = pd.read_csv(path)
+    print("| Task | Markov? | non-markov | inconclusive | markov | Memory share | `history` | Raw residual |")
+    print("|---|---|--:|--:|--:|--:|---|--:|")
+    for case in CASES:
+        runs = results[results["case"] == case.name]
+        counts = [(runs["verdict"] == verdict).sum() for verdict in ("non-markov", "inconclusive", "markov")]
+        lengths = runs.loc[(runs["verdict"] == "non-markov") & (runs["recurrent"] == 0), "history"]
+        history = " to ".join(map(str, sorted({lengths.min(), lengths.max()}))) if len(lengths) else ""
+        if case.history:
+            history = f"exactly {case.history} in {(lengths == case.history).sum()}"
+        if runs["recurrent"].any():
+            history += f"; recurrent in {runs['recurrent'].sum()}"
+        share, residual = f"{runs['memory_share'].median():.3f}", f"{runs['raw_residual'].median():.2f}"
+        cells = [case.name, "yes" if case.markov else "no", *counts, share, history, residual]
+        print("|", " | ".join(map(str, cells)), "|")
+
+
+def speed() -> None:
+    """The time of a whole call, collection included, and its peak of allocated memory in a second call."""
+    diagnose("CartPole-v1", n_steps=1000, seed=0)  # loads the libraries
+    rows = []
+    runs = [(env_id, 20_000) for env_id in ("CartPole-v1", "Acrobot-v1", "hodgeflow/PendulumNoisy-v0")]
+    for env_id, n_steps in [*runs, ("hodgeflow/PendulumNoisy-v0", 200_000)]:
+        start = time.perf_counter()
+        diagnose(env_id, n_steps=n_steps, seed=0)
+        row = {"task": env_id, "n_steps": n_steps, "seconds": round(time.perf_counter() - start, 1)}
+        if "Pendulum" in env_id:
+            tracemalloc.start()
+            diagnose(env_id, n_steps=n_steps, seed=0)
+            row["peak_mb"] = round(tracemalloc.get_traced_memory()[1] / 1e6)
+            tracemalloc.stop()
+        rows.append(row)
+        print(row, flush=True)
+    pd.DataFrame(rows).to_csv(RESULTS / "diagnose_speed.csv", index=False)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("command", choices=["accuracy", "table", "speed"])
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--results", type=Path, default=RESULTS / "diagnose.csv")
+    args = parser.parse_args()
+    RESULTS.mkdir(exist_ok=True)
+    if args.command == "accuracy":
+        accuracy(args.seeds, args.results)
+    speed() if args.command == "speed" else table(args.results)

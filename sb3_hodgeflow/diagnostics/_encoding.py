@@ -1,0 +1,154 @@
+"""Turn trajectories into standardised matrices: what is predicted, and what it is predicted from."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_hodgeflow.diagnostics._trajectories import Column, Trajectories
+
+TD_ERROR = "TD error"
+_MAX_ONE_HOT = 16
+_CLIP = 6.0
+
+
+class Probe(NamedTuple):
+    """Columns of ``Encoded.targets`` that are scored together. A signal can have several probes."""
+
+    signal: str
+    columns: slice
+
+
+@dataclass
+class Encoded:
+    """Matrices with a row per step, in float32.
+
+    ``present`` holds the action, then the observation. ``steps`` is what a row contributes to later rows'
+    histories, and has one more row, of zeros, which stands for the time before an episode.
+    """
+
+    present: np.ndarray
+    numeric: np.ndarray  # which columns of `present` are quantities, not labels
+    n_action_features: int
+    steps: np.ndarray
+    is_reward: np.ndarray  # which columns of `steps` hold the reward
+    is_quantity: np.ndarray  # which columns of `steps` are quantities
+    targets: np.ndarray
+    n_changes: int  # the first columns of `targets` need the next observation
+    has_next: np.ndarray
+    probes: list[Probe]
+    age: np.ndarray
+    n_unknowns: int  # quantities and labels: a rough count of what has to be learnt
+
+    def earlier(self, rows: np.ndarray, lag: int | np.ndarray) -> np.ndarray:
+        """Indices into ``steps`` of the rows ``lag`` steps back."""
+        return np.where(self.age[rows] >= lag, rows - lag, -1)
+
+    def known(self, rows: np.ndarray) -> np.ndarray:
+        """1 where a target was observed, else 0."""
+        mask = np.ones((len(rows), self.targets.shape[1]), np.float32)
+        mask[:, : self.n_changes] = self.has_next[rows, None]
+        return mask
+
+    def target_blocks(self, rows: np.ndarray) -> list[tuple[slice, np.ndarray]]:
+        """Runs of target columns, each with a mask of the ``rows`` at which it is known."""
+        everywhere = np.ones(len(rows), bool)
+        if self.has_next.all():
+            return [(slice(None), everywhere)]
+        return [(slice(0, self.n_changes), self.has_next[rows]), (slice(self.n_changes, None), everywhere)]
+
+
+class _View(NamedTuple):
+    now: np.ndarray
+    change: np.ndarray | None
+    numeric: bool
+    n_unknowns: int
+
+
+def encode(data: Trajectories, rng: np.random.Generator) -> Encoded:
+    """Encode the data. Signals that never vary get no probe."""
+    has_next = np.ones(len(data), bool)
+    for column in data.observations:
+        assert column.following is not None
+        has_next &= ~np.isnan(column.following)
+    actions = [view for column in data.actions for view in _views(column, has_next, rng)]
+    named = [(column.name, view) for column in data.observations for view in _views(column, has_next, rng)]
+    views = actions + [view for _, view in named]
+
+    changes = [(name, view.change) for name, view in named if view.change is not None and view.change.any()]
+    outcomes = {"reward": data.rewards, "termination": data.terminated, TD_ERROR: data.td_errors}
+    scalars = {name: _standardise(values) for name, values in outcomes.items() if values is not None}
+    signals = changes + [(name, values) for name, values in scalars.items() if values.any()]
+    edges = np.cumsum([0] + [values.shape[1] for _, values in signals])
+
+    past = [(view.now, view.numeric) for view in views]
+    past += [(view.change, True) for view in views if view.numeric and view.change is not None]
+    past.append((np.ones((len(data), 1), np.float32), False))
+    has_reward = "reward" in scalars and bool(scalars["reward"].any())
+    if has_reward:
+        past.append((scalars["reward"], True))
+    steps = np.pad(np.hstack([values for values, _ in past]).clip(-_CLIP, _CLIP), ((0, 1), (0, 0)))
+
+    nothing = np.empty((len(data), 0), np.float32)
+    return Encoded(
+        present=np.hstack([nothing, *(view.now for view in views)]),
+        numeric=np.array([view.numeric for view in views for _ in view.now.T], bool),
+        n_action_features=sum(view.now.shape[1] for view in actions),
+        steps=steps,
+        is_reward=np.arange(steps.shape[1]) >= steps.shape[1] - has_reward,
+        is_quantity=np.array([numeric for values, numeric in past for _ in values.T], bool),
+        targets=np.hstack([nothing, *(values for _, values in signals)]),
+        n_changes=int(edges[len(changes)]),
+        has_next=has_next,
+        probes=[Probe(name, slice(edges[i], edges[i + 1])) for i, (name, _) in enumerate(signals)],
+        age=data.age,
+        n_unknowns=sum(view.n_unknowns for view in views),
+    )
+
+
+def _views(column: Column, has_next: np.ndarray, rng: np.random.Generator) -> list[_View]:
+    """A column as a quantity, as a label, or as both: the index of a large discrete space often has an order."""
+    n = len(column.values)
+    values = column.values.astype(float)
+    if column.following is not None:
+        values = np.concatenate([values, np.where(has_next, column.following, values)])
+    levels, first_seen, codes = np.unique(values, return_index=True, return_inverse=True)
+    if len(levels) == 1:
+        return []
+
+    def change(both: np.ndarray) -> np.ndarray | None:
+        if column.following is None:
+            return None
+        result = np.zeros((n, both.shape[1]), np.float32)
+        difference = (both[n:] - both[:n])[has_next]
+        # A counter's change is constant up to rounding, and rounding errors have patterns that are not memory.
+        if len(difference) and np.ptp(difference, axis=0).max() > 1e-6 * np.ptp(both):
+            result[has_next] = _standardise(difference)
+        return result
+
+    views = []
+    if len(levels) > _MAX_ONE_HOT:
+        views.append(_View(_standardise(values[:n]), change(values[:, None]), True, 1))
+    if len(levels) <= _MAX_ONE_HOT or column.categorical:
+        if len(levels) <= _MAX_ONE_HOT:
+            table = np.eye(len(levels), 1 if len(levels) == 2 else len(levels), dtype=np.float32)
+        else:  # A random projection of the one-hot code keeps its sums of squares, on average.
+            table = rng.standard_normal((len(levels), _MAX_ONE_HOT), np.float32)
+        # Labels are numbered as they appear, so that renaming them changes nothing.
+        coded = table[np.argsort(np.argsort(first_seen))[codes]]
+        views.append(_View(_standardise(coded[:n]), change(coded), False, len(levels) - 1))
+    return views
+
+
+def _standardise(values: np.ndarray) -> np.ndarray:
+    """Centre the columns and give them a mean variance of 1, after pulling in wild outliers."""
+    matrix = np.asarray(values, float).reshape(len(values), -1)
+    if matrix.shape[1] == 1:
+        low, high = np.quantile(matrix, [0.005, 0.995])
+        if high > low:
+            matrix = matrix.clip(low - 5 * (high - low), high + 5 * (high - low))
+    spread = np.ptp(matrix, axis=0).max()
+    if spread <= 1e-12 * np.abs(matrix).max():
+        return np.zeros(matrix.shape, np.float32)
+    matrix = (matrix - matrix.mean(axis=0)) / spread
+    return (matrix / np.sqrt(np.mean(matrix**2))).astype(np.float32)

@@ -1,0 +1,116 @@
+"""Collect steps from an environment."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from sb3_hodgeflow.diagnostics._sources.spaces import Layout
+from sb3_hodgeflow.diagnostics._trajectories import Trajectories, check_finite, check_size, starts_after
+
+Policy = Callable[[Any, bool], Any]  # (observation, whether it is the episode's first) -> action
+
+
+def make_environment(env_id: str, **kwargs: Any) -> gym.Env:
+    """``gym.make``, which also knows the IDs of RL Zoo and POPGym, and whose errors are ``ValueError``."""
+    if env_id not in gym.registry and ":" not in env_id:
+        if env_id.startswith("popgym-"):
+            try:
+                importlib.import_module("popgym")
+            except ModuleNotFoundError as error:
+                raise ImportError(f"{env_id} needs POPGym: pip install 'sb3-hodgeflow[popgym]'") from error
+        elif "NoVel" in env_id:
+            _register_zoo_environments()
+    try:
+        return gym.make(env_id, **kwargs)
+    except gym.error.UnregisteredEnv as error:
+        raise ValueError(
+            f"{env_id!r} is neither a file nor a registered environment. {error} "
+            "Import the package that registers it (on the command line, with --gym-packages)"
+        ) from error
+    except (gym.error.Error, TypeError, AssertionError) as error:
+        raise ValueError(f"cannot make the environment {env_id!r}: {error}") from error
+
+
+def _register_zoo_environments() -> None:
+    """Importing the Zoo replaces Gymnasium's ``TimeLimit`` for the whole process, so put it back."""
+    homes = [gym.wrappers, gym.wrappers.common, gym.envs.registration]
+    originals = [(home, vars(home).get("TimeLimit")) for home in homes]
+    with contextlib.redirect_stdout(sys.stderr):
+        importlib.import_module("rl_zoo3.import_envs")
+    for home, original in originals:
+        if original is not None:
+            vars(home)["TimeLimit"] = original
+
+
+def read_environment(
+    env: Any, n_steps: int, policy: Any, rng: np.random.Generator, advance: Callable[[int], None]
+) -> Trajectories:
+    """Run a Gymnasium environment or an SB3 ``VecEnv`` for ``n_steps``. ``advance`` is told of the steps done."""
+    observation_layout, action_layout = Layout(env.observation_space, "obs"), Layout(env.action_space, "action")
+    spec = getattr(env, "spec", None) if isinstance(env, gym.Env) else None
+    name = spec.id if isinstance(spec, EnvSpec) else type(getattr(env, "unwrapped", env)).__name__
+    check_size(f"{n_steps:,} steps of {name}", n_steps, len(observation_layout.names) + len(action_layout.names) + 2)
+    if not isinstance(env, gym.Env):
+        from sb3_hodgeflow.diagnostics._sources.vec_env import FirstOfVecEnv
+
+        env = FirstOfVecEnv(env)
+
+    observations, following = np.empty((2, n_steps, len(observation_layout.names)))
+    actions, rewards = np.empty((n_steps, len(action_layout.names))), np.empty(n_steps)
+    terminated, last = np.zeros((2, n_steps), bool)
+    env_seed, policy_seed = (int(seed) for seed in rng.integers(2**31, size=2))
+    with _acting(policy, env, policy_seed) as act:
+        observation, is_first = env.reset(seed=env_seed)[0], True
+        for step in range(n_steps):
+            observations[step] = observation_layout.flatten(observation)
+            action = act(observation, is_first)
+            actions[step] = action_layout.flatten(action)
+            observation, reward, terminated[step], truncated, _ = env.step(action)
+            following[step], rewards[step] = observation_layout.flatten(observation), np.asarray(reward).item()
+            is_first = last[step] = terminated[step] or truncated
+            if is_first:
+                observation = env.reset()[0]
+            if step % 200 == 199:
+                advance(200)
+    check_finite("reward", rewards)
+    return Trajectories(
+        source=f"{name}, with {'random actions' if policy is None else 'the given policy'}",
+        observations=observation_layout.columns(observations, observation_layout.check_following(following)),
+        actions=action_layout.columns(actions),
+        rewards=rewards,
+        terminated=terminated,
+        first=starts_after(last),
+    )
+
+
+@contextlib.contextmanager
+def _acting(policy: Any, env: gym.Env, seed: int) -> Iterator[Policy]:
+    space = deepcopy(env.action_space)  # Seeding the environment's own space would change the caller's stream.
+    space.seed(seed)
+    if policy is None:
+        yield lambda observation, is_first: space.sample()
+    elif hasattr(policy, "predict"):
+        from sb3_hodgeflow.diagnostics._sources.model import acting_model
+
+        with acting_model(policy, env, seed) as act:
+            yield act
+    elif callable(policy):
+
+        def call(observation: Any, is_first: bool) -> Any:
+            action = policy(observation)
+            if isinstance(space, gym.spaces.Discrete):
+                if np.size(action) != 1 or np.asarray(action).item() not in range(space.start, space.start + space.n):
+                    raise ValueError(f"the policy returned {action!r}, which is not an action of {space}")
+                return int(np.asarray(action).item())
+            return action
+
+        yield call
+    else:
+        raise ValueError(f"policy must be an SB3 model or a function from observation to action, got {policy!r}")

@@ -1,0 +1,33 @@
+"""Step an SB3 ``VecEnv`` like a Gymnasium environment."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+
+
+class FirstOfVecEnv:
+    """Reports the first of the environments. The others are given its actions, and ignored."""
+
+    def __init__(self, env: VecEnv) -> None:
+        self._env, self._latest = env, None
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+    def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:  # Later episodes have already been started by the VecEnv.
+            self._env.seed(seed)
+            self._latest = _first(self._env.reset())
+        return self._latest, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observations, rewards, dones, infos = self._env.step(np.array([action] * self._env.num_envs))
+        self._latest, info = _first(observations), infos[0]
+        truncated = bool(dones[0] and info.get("TimeLimit.truncated", False))
+        observation = info["terminal_observation"] if dones[0] else self._latest
+        return observation, rewards[0], dones[0] and not truncated, truncated, info
+
+
+def _first(batch: Any) -> Any:
+    if isinstance(batch, dict):
+        return {key: part[0] for key, part in batch.items()}
+    return tuple(part[0] for part in batch) if isinstance(batch, tuple) else batch[0]

@@ -1,0 +1,87 @@
+"""The TD error of an SB3 model, computed without touching its weights or its random streams."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch as th
+
+
+@contextmanager
+def borrowed(model: Any, seed: int) -> Iterator[None]:
+    """Put the model in eval mode and seed NumPy and PyTorch. All three are restored afterwards."""
+    numpy_state, was_training = np.random.get_state(), getattr(model.policy, "training", False)
+    on_gpu = model.device.type == "cuda"
+    with th.random.fork_rng([model.device] if on_gpu else []):
+        np.random.seed(seed)
+        th.default_generator.manual_seed(seed)
+        if on_gpu:
+            with th.cuda.device(model.device):
+                th.cuda.manual_seed(seed)
+        if was_training:
+            model.policy.set_training_mode(False)
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)
+            if was_training:
+                model.policy.set_training_mode(True)
+
+
+def has_td_error(model: Any) -> bool:
+    """Whether the model has a value function that ``td_error`` knows, which depends on one observation."""
+    policy = model.policy
+    recurrent = any(isinstance(module, th.nn.RNNBase | th.nn.RNNCellBase) for module in policy.modules())
+    return not recurrent and any(
+        hasattr(policy, name) for name in ("q_net_target", "quantile_net_target", "critic_target", "predict_values")
+    )
+
+
+@th.no_grad()
+def td_error(
+    model: Any, observations: Any, actions: th.Tensor, rewards: th.Tensor, following: Any, discounts: th.Tensor
+) -> th.Tensor:
+    """The target that the algorithm learns from, minus its value, with shape (n,).
+
+    :param actions: as the replay buffer stores them
+    :param discounts: γ, or 0 where the episode terminated
+    """
+    policy = model.policy
+    if hasattr(policy, "predict_values"):  # PPO, A2C
+        value, next_value = policy.predict_values(observations), policy.predict_values(following)
+    elif hasattr(policy, "critic_target"):
+        value, next_value = _critic_values(model, observations, actions.float(), following)
+    else:
+        value, next_value = _action_values(model, observations, actions.long(), following)
+    return rewards + discounts * next_value.flatten() - value.flatten()
+
+
+def _action_values(model: Any, observations: Any, actions: th.Tensor, following: Any) -> tuple[th.Tensor, th.Tensor]:
+    def q_values(suffix: str, inputs: Any) -> th.Tensor:
+        if hasattr(model.policy, "quantile_net"):  # QR-DQN
+            return getattr(model.policy, f"quantile_net{suffix}")(inputs).mean(dim=1)
+        return getattr(model.policy, f"q_net{suffix}")(inputs)
+
+    target = q_values("_target", following)
+    best = (q_values("", following) if getattr(model, "double_q", False) else target).argmax(dim=1, keepdim=True)
+    taken = actions.view(-1, 1) - int(model.action_space.start)
+    return q_values("", observations).gather(1, taken), target.gather(1, best)
+
+
+def _critic_values(model: Any, observations: Any, actions: th.Tensor, following: Any) -> tuple[th.Tensor, th.Tensor]:
+    policy, bonus = model.policy, 0.0
+    if hasattr(policy, "actor_target"):  # TD3, DDPG
+        noise = (model.target_policy_noise * th.randn_like(actions)).clamp(
+            -model.target_noise_clip, model.target_noise_clip
+        )
+        next_actions = (policy.actor_target(following) + noise).clamp(-1, 1)
+    else:  # SAC, TQC
+        next_actions, log_probability = policy.actor.action_log_prob(following)
+        temperature = model.ent_coef_tensor if model.log_ent_coef is None else model.log_ent_coef.exp()
+        bonus = -temperature * log_probability.flatten()
+    values, targets = policy.critic(observations, actions), policy.critic_target(following, next_actions)
+    if isinstance(values, th.Tensor):  # TQC's quantiles, of shape (n, critics, quantiles)
+        kept = targets[0].numel() - model.top_quantiles_to_drop_per_net * targets.shape[1]
+        return values.mean(dim=(1, 2)), targets.flatten(1).sort().values[:, :kept].mean(dim=1) + bonus
+    return th.cat(values, dim=1).mean(dim=1), th.cat(targets, dim=1).amin(dim=1) + bonus

@@ -1,0 +1,56 @@
+"""The summary for a terminal. Names from the data are ``Text``, so that nothing in them is read as markup."""
+
+import io
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from sb3_hodgeflow.diagnostics._report import Report
+from sb3_hodgeflow.diagnostics._summary import code, facts, interval_text
+
+_COLOURS = {"markov": "green", "non-markov": "red", "inconclusive": "yellow"}
+_MAX_SIGNALS = 12
+
+
+def _text(value: str, style: str = "") -> Text:
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in value), style)
+
+
+def _grid(rows: list[tuple[str, str]]) -> Table:
+    grid = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for label, value in rows:
+        grid.add_row(label, _text(value))
+    return grid
+
+
+def summary(report: Report) -> Group:
+    verdict = Text.assemble(("Verdict: ", "bold"), (report.verdict, f"bold {_COLOURS[report.verdict]}"))
+    parts: list[RenderableType] = [verdict, _text(report.reason), "", _grid(facts(report))]
+    if report.signals:
+        columns = Column("Signal", overflow="fold"), Column("Share", justify="right"), "95% interval", "Finding"
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for signal in report.signals[:_MAX_SIGNALS]:
+            cells = _text(signal.name), f"{signal.memory_share:.3f}", interval_text(signal.interval), signal.status
+            table.add_row(*cells, style="bold" if signal.status == "memory" else None)
+        parts += ["", table]
+        if len(report.signals) > _MAX_SIGNALS:
+            parts.append(f"and {len(report.signals) - _MAX_SIGNALS} more, which --json and --html list")
+    if report.roles:
+        parts += [
+            "",
+            "Columns were read as:",
+            _grid([(role, ", ".join(names)) for role, names in report.roles.items()]),
+        ]
+    for warning in report.warnings:
+        parts += ["", _text(f"Warning: {warning}", "yellow")]
+    if lines := code(report):
+        parts += ["", "To apply it:", *(Text(f"    {line}", "cyan") for line in lines.splitlines())]
+    return Group(*parts)
+
+
+def plain_summary(report: Report) -> str:
+    output = io.StringIO()
+    Console(file=output, width=100, color_system=None, force_jupyter=False).print(summary(report))
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

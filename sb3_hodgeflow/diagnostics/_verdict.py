@@ -1,0 +1,167 @@
+"""From held-out scores to a verdict. Every threshold of the diagnostic is here, or is ``FLOOR``."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sb3_hodgeflow.diagnostics._encoding import TD_ERROR, Encoded
+from sb3_hodgeflow.diagnostics._estimate import FLOOR, Scores, ratio
+from sb3_hodgeflow.diagnostics._pairs import CLOSE, EXACT
+from sb3_hodgeflow.diagnostics._report import Report, Signal, Status
+
+MIN_STEPS = 300  # to test at all
+MIN_STEPS_FOR_MARKOV = 1_000
+_STEPS_PER_UNKNOWN = 10
+_MIN_EVENTS = 20
+_ALPHA = 0.05
+# "Nearly all" of the gain, by learner. The network's fit varies by several per cent from one length to the next.
+_NEARLY_ALL = (0.95, 0.9)
+_LARGE = 0.05  # an unproven gain of this size forbids "markov"
+
+
+class _Finding(NamedTuple):
+    signal: Signal
+    scores: Scores
+    models: np.ndarray  # the sums of the best model at each length, from 0
+
+
+def conclude(report: Report, data: Encoded, scores: list[Scores]) -> Report:
+    """Fill in ``report``, which so far describes only the data."""
+    n_learners, n_lengths, _, n_groups = scores[0].gain.shape
+    critical = float(stdtrit(n_groups - 1, 1 - _ALPHA / 2 / (n_learners * n_lengths * len(scores))))  # Bonferroni
+    findings = [_examine(own, probe.signal, critical) for own, probe in zip(scores, data.probes, strict=True)]
+    order = ["memory", "unclear", "no evidence", "too rare"]
+    findings.sort(key=lambda finding: (order.index(finding.signal.status), -finding.signal.memory_share))
+    # A large discrete component has two probes, and is reported by the more telling one.
+    signals: dict[str, Signal] = {}
+    for finding in findings:
+        signals.setdefault(finding.signal.name, finding.signal)
+    top = findings[0].signal
+    report = replace(
+        report,
+        signals=tuple(signals.values()),
+        memory_share=top.memory_share,
+        interval=top.interval,
+        td_split=next((_split(finding) for finding in findings if finding.signal.name == TD_ERROR), None),
+    )
+    if top.status == "memory":
+        return _prescribe(report, [f for f in findings if f.signal.status == "memory"], critical)
+
+    needed = max(MIN_STEPS_FOR_MARKOV, _STEPS_PER_UNKNOWN * data.n_unknowns)
+    if report.n_steps < needed:
+        reason = f"Too little data: {report.n_steps:,} steps show no memory, but ruling it out here takes {needed:,}."
+        return replace(report, reason=reason, interval=(0.0, 1.0))
+    if top.status == "too rare":
+        return replace(report, reason="Too little data: every signal changes too rarely to test.", interval=(0.0, 1.0))
+    if top.status == "unclear":
+        return replace(
+            report,
+            reason=f"History seems to help predict {top.name}, but the data is too thin to tell that from chance, "
+            "or from a poor fit of the current observation and action. More steps or more episodes would settle it.",
+        )
+    return replace(
+        report,
+        verdict="markov",
+        reason=f"No evidence of memory within {report.max_history} steps, on the states visited. "
+        "Other states, such as those that a better policy reaches, or a longer delay could still need it.",
+    )
+
+
+def _bounds(scores: Scores, gains: np.ndarray, critical: float) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds on a gain's share: (its fraction of the unexplained error) × (that error's share).
+
+    A few episodes often hold most of the error. The gain then varies a lot between groups, but the fraction does not.
+    """
+    unexplained, error = scores.share(scores.unexplained)
+    fraction, spread = ratio(gains, scores.unexplained)
+    factor = np.exp(critical * error / max(float(unexplained), 1e-12))
+    return (fraction - critical * spread) * unexplained / factor, (fraction + critical * spread) * unexplained * factor
+
+
+def _best_models(scores: Scores, gains: np.ndarray) -> list[tuple[int, int]]:
+    """For each length from 1, the index of the model with the surest gain among those of at most that length."""
+    sure = _bounds(scores, gains, 2.0)[0]
+    return [divmod(int(sure[:, :length].argmax()), length) for length in range(1, sure.shape[1] + 1)]
+
+
+def _curve(scores: Scores, gains: np.ndarray) -> np.ndarray:
+    """The sums of the best model at each length from 0. They are zero where no model has a sure gain."""
+    models = np.stack([np.zeros_like(scores.variance), *(gains[model] for model in _best_models(scores, gains))])
+    models[_bounds(scores, models, 2.0)[0] <= 0] = 0
+    return models
+
+
+def _falls_short(scores: Scores, models: np.ndarray, best: np.ndarray, critical: float) -> np.ndarray:
+    """Whether ``best`` beats each of ``models`` by a margin that is both real and worth having."""
+    learner, _ = _best_models(scores, scores.gain)[-1]
+    worth_having = max(FLOOR, (1 - _NEARLY_ALL[learner]) * float(scores.share(best)[0]))
+    return (scores.share(best - models)[0] > worth_having) & (_bounds(scores, best - models, critical)[0] > 0)
+
+
+def _examine(scores: Scores, name: str, critical: float) -> _Finding:
+    models = _curve(scores, scores.gain)
+    curve = scores.share(models)[0].clip(0, 1)
+    share = float(curve[-1])
+    low, high = map(float, _bounds(scores, models[-1], critical))
+    if not share:  # No gain is sure, so take the upper end from the most promising model.
+        high = float(_bounds(scores, scores.gain, critical)[1].flat[scores.share(scores.gain)[0].argmax()])
+
+    status: Status
+    if low > FLOOR / 2 and share > FLOOR and _is_credible(scores, critical):
+        status = "memory"
+    elif scores.events < _MIN_EVENTS:
+        status, low, high = "too rare", 0.0, 1.0
+    else:
+        status, low = "unclear" if share >= _LARGE else "no evidence", 0.0
+    # A learner that finds nothing predicts zero, without error. The data cannot rule out what it is too small to show.
+    undetectable = float(scores.share(scores.unexplained)[0]) * critical**2 / scores.events
+    interval = min(low, share), min(max(high, share, undetectable, FLOOR), 1.0)
+    return _Finding(Signal(name, status, share, interval, tuple(curve.tolist())), scores, models)
+
+
+def _is_credible(scores: Scores, critical: float) -> bool:
+    """Rule out the other way in which history can help: by making up for a poor fit of the present."""
+    model = _best_models(scores, scores.gain)[-1]
+    gain, borrowed = scores.gain[model], scores.borrowed[model]
+    # Between identical presents, every error of that fit cancels.
+    exact, error = scores.share(gain, EXACT)
+    if exact > FLOOR and exact > critical * error:
+        return True
+    # Real memory is no use to another episode. A stand-in for the present is, and the more so the closer they are.
+    lent, error = scores.share(borrowed, CLOSE)
+    if lent > 2.5 * error and scores.share(gain, CLOSE)[0] < lent:
+        return False
+    lent, error = scores.share(borrowed)
+    allowance = scores.share(scores.misfit)[0] + (lent - 2 * error).clip(0)
+    return bool(scores.share(gain)[0] > allowance + max(FLOOR, allowance))
+
+
+def _prescribe(report: Report, findings: list[_Finding], critical: float) -> Report:
+    history = max(1, *(int(_falls_short(f.scores, f.models, f.models[-1], critical).argmin()) for f in findings))
+    report = replace(report, verdict="non-markov", history=min(history, report.max_history))
+    reason = f"History explains {report.memory_share:.1%} of the variance of {findings[0].signal.name}"
+    if history > report.max_history:
+        return replace(
+            report,
+            recurrent=True,
+            reason=f"{reason}, and steps more than {report.max_history} back still help: use a recurrent agent.",
+            recommendation='model = RecurrentHFPS("MlpLstmPolicy", env)',
+        )
+    needs_rewards = any(
+        _falls_short(scores, _curve(scores, scores.gain_without_rewards)[history], models[history], critical)
+        for _, scores, models in findings
+    )
+    steps = "The last step captures" if history == 1 else f"The last {history} steps capture"
+    return replace(
+        report,
+        reason=f"{reason}. {steps} nearly all of the gain{', with the rewards' if needs_rewards else ''}.",
+        recommendation=f"env = ObservationHistory(env, {history}{', rewards=True' if needs_rewards else ''})",
+    )
+
+
+def _split(finding: _Finding) -> dict[str, float]:
+    unexplained = float(finding.scores.share(finding.scores.unexplained)[0].clip(0, 1))
+    memory = min(finding.signal.memory_share, unexplained)
+    return {"state_action": 1 - unexplained, "memory": memory, "noise": unexplained - memory}
