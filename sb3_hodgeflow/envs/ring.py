@@ -9,7 +9,7 @@ import numpy as np
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
 
 
-class RingEnv(gym.Env[int, int]):
+class RingEnv(gym.Env):
     """States on a cycle. Action 0 moves clockwise, to s + 1, and action 1 the other way.
 
     The reward is u(s′) − γ u(s), for a potential u drawn uniformly from [−1, 1]. An episode starts in a random state
@@ -41,7 +41,7 @@ class RingEnv(gym.Env[int, int]):
 
         rng = np.random.default_rng(check_count("potential_seed", potential_seed, 0))
         self.potential = rng.uniform(-1.0, 1.0, self.n_states)
-        self.next_states = (np.arange(self.n_states)[:, None] + [1, -1]) % self.n_states
+        self.next_states: np.ndarray = (np.arange(self.n_states)[:, None] + [1, -1]) % self.n_states
         self.rewards = self.potential[self.next_states] - self.gamma * self.potential[:, None]
         self.rewards[0, 0] += check_range("perturbation", perturbation, -sys.float_info.max, sys.float_info.max)
         self._state = 0

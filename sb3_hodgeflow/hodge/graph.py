@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -169,7 +170,7 @@ class TransitionGraph:
         """
         field, basis = self._values(values), real_array("features", features, (self.n_states, None))
         # The QR factor of the weighted [dΦ, values] is built block by block, so dΦ is never held whole.
-        triangle = np.zeros((0, basis.shape[1] + 1))
+        triangle: Any = np.zeros((0, basis.shape[1] + 1))
         for start in range(0, len(field), 16384):
             rows = slice(start, start + 16384)
             block = np.column_stack([self.d[rows] @ basis, field[rows]]) * np.sqrt(self.weights[rows, None])

@@ -1,0 +1,233 @@
+"""Algorithm 1 with its optional actor: TD error, fit the potential, gate, step the value, step the actor."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
+
+from sb3_hodgeflow._checks import check_choice, check_count, check_range
+from sb3_hodgeflow.actor_critic.buffers import BehaviourBuffer
+from sb3_hodgeflow.actor_critic.distributions import ClippedGaussian
+from sb3_hodgeflow.actor_critic.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_hodgeflow.common.off_policy import ReplayAlgorithm
+from sb3_hodgeflow.common.optimization import GuardedSteps
+from sb3_hodgeflow.common.potential import PotentialLearner
+from sb3_hodgeflow.common.q_learner import QLearner, Statistics
+from sb3_hodgeflow.common.replay import as_transitions
+from sb3_hodgeflow.common.schedules import learning_rate_schedule
+from sb3_hodgeflow.common.spaces import map_observations
+from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
+from sb3_hodgeflow.hodge.gate import EPSILON, rms
+
+
+class HodgeActorCritic(ReplayAlgorithm):
+    """An experimental actor-critic whose value and actor learn from replay on the projected TD error.
+
+    It takes ``Discrete`` actions or a bounded ``Box``. The arguments before the star are those of SB3's off-policy
+    algorithms, and ``topo_weight`` to ``differential`` are those of ``HFPS``. The others:
+
+    :param actor_learning_rate: a float, a schedule or ``"lin_<rate>"``. ``None`` follows ``learning_rate``
+    :param ent_coef: weight of the entropy bonus
+    :param importance_clip: cap on the weight π(a | s) / μ(a | s) of a replayed action. ``None`` gives equal weights
+    :param normalize_advantage: give the actor's advantages a mean of 0 and a deviation of 1 in each minibatch
+    """
+
+    algorithm_name = "HodgeActorCritic"
+    action_spaces = (spaces.Discrete, spaces.Box)
+    default_buffer_class = BehaviourBuffer
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": MlpPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+    policy: MlpPolicy
+
+    def __init__(
+        self,
+        policy: str | type[MlpPolicy],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = 2e-3,
+        buffer_size: int = 10_000,
+        learning_starts: int = 1000,
+        batch_size: int = 256,
+        gamma: float = 0.98,
+        train_freq: int | tuple[int, str] = 8,
+        gradient_steps: int = 1,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        max_grad_norm: float = 10,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        topo_weight: float = 0.5,
+        gate_power: float = 2.0,
+        td_clip: float = 100.0,
+        potential_steps: int = 1,
+        potential_learning_rate: float | Schedule | str | None = None,
+        max_rescale: float = 2.0,
+        differential: str = "de_rham",
+        actor_learning_rate: float | Schedule | str | None = 2e-4,
+        ent_coef: float = 0.05,
+        importance_clip: float | None = 2.0,
+        normalize_advantage: bool = True,
+    ) -> None:
+        self.topo_weight, self.gate_power, self.max_rescale = topo_weight, gate_power, max_rescale
+        self.td_clip, self.differential, self.max_grad_norm = td_clip, differential, max_grad_norm
+        self.potential_steps, self.potential_learning_rate = potential_steps, potential_learning_rate
+        self.actor_learning_rate, self.ent_coef = actor_learning_rate, ent_coef
+        self.importance_clip, self.normalize_advantage = importance_clip, normalize_advantage
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            buffer_size,
+            learning_starts,
+            batch_size,
+            gamma=gamma,
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=replay_buffer_kwargs,
+            optimize_memory_usage=optimize_memory_usage,
+            n_steps=n_steps,
+            policy_kwargs=policy_kwargs,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            verbose=verbose,
+            device=device,
+            seed=seed,
+            support_multi_env=True,
+            sde_support=False,
+        )
+        if _init_setup_model:
+            self._setup_model()
+
+    def _check_hyperparameters(self) -> None:
+        super()._check_hyperparameters()
+        for name, low, high in (("topo_weight", 0, 1), ("gate_power", 0, np.inf), ("max_rescale", 1, np.inf)):
+            setattr(self, name, check_range(name, getattr(self, name), low, high))
+        for name in ("td_clip", "max_grad_norm"):
+            setattr(self, name, check_range(name, getattr(self, name), 0, open_low=True))
+        self.potential_steps = check_count("potential_steps", self.potential_steps, 0)
+        check_choice("differential", self.differential, DIFFERENTIALS)
+        self.ent_coef = check_range("ent_coef", self.ent_coef, 0, 1e30)
+        if self.importance_clip is not None:
+            self.importance_clip = check_range("importance_clip", self.importance_clip, 0, 1e30, open_low=True)
+        self.normalize_advantage = bool(check_choice("normalize_advantage", self.normalize_advantage, (False, True)))
+
+    def _setup_lr_schedule(self) -> None:
+        super()._setup_lr_schedule()
+        self._schedules = {
+            network: self.lr_schedule if rate is None else learning_rate_schedule(f"{network}_learning_rate", rate)
+            for network, rate in (("actor", self.actor_learning_rate), ("potential", self.potential_learning_rate))
+        }
+
+    def _setup_model(self) -> None:
+        if not issubclass(self.policy_class, MlpPolicy):
+            raise ValueError(
+                f"HodgeActorCritic cannot use {self.policy_class.__name__}: pass a name such as 'MlpPolicy', "
+                "or a subclass of sb3_hodgeflow.actor_critic.MlpPolicy"
+            )
+        super()._setup_model()
+        if self.importance_clip is not None and not isinstance(self.replay_buffer, BehaviourBuffer):
+            warnings.warn(
+                f"{type(self.replay_buffer).__name__} does not store the actions' probabilities, so there are no "
+                "importance weights. Keep buffer_size small, and pass importance_clip=None to silence this",
+                stacklevel=3,
+            )
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_schedules", "_log_probs"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer", "policy.potential_optimizer", "policy.actor_optimizer"], []
+
+    # Acting
+
+    def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
+        # The untrained actor is already random, and its probabilities are known, so it acts in the warm-up too.
+        with th.no_grad():
+            chosen, log_probs = self.policy(obs_as_tensor(self._last_obs, self.device))
+        stored, self._log_probs = chosen.cpu().numpy(), log_probs.cpu().numpy()
+        actions = stored.reshape(n_envs, *self.action_space.shape)  # type: ignore[misc]
+        return (self.policy.unscale_action(actions) if self.policy.squash_output else actions), stored
+
+    def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+        row = replay_buffer.pos
+        super()._store_transition(replay_buffer, *args, **kwargs)
+        if isinstance(replay_buffer, BehaviourBuffer):
+            replay_buffer.log_probs[row] = self._log_probs
+
+    # Learning. The loop and the potential's step are those of HFPS.
+
+    train: Any = QLearner.train
+    _run_updates: Any = QLearner._run_updates
+    _steer: Any = PotentialLearner._steer
+    _gate: Any = PotentialLearner._gate
+
+    def _set_learning_rates(self) -> None:
+        self._update_learning_rate(self.policy.optimizer)
+        for network, schedule in self._schedules.items():
+            optimizer = getattr(self.policy, f"{network}_optimizer")
+            update_learning_rate(optimizer, schedule(self._current_progress_remaining))
+
+    def _update(self, batch_size: int, steps: GuardedSteps) -> Statistics:
+        policy, distribution = self.policy, self.policy.actor.distribution
+        samples, behaviour_log_probs = self._sample(batch_size)
+        batch = as_transitions(samples, self.gamma)
+        both = map_observations(lambda *parts: th.cat(parts), batch.observations, batch.next_observations)
+
+        values = policy.value_net(batch.observations).flatten()
+        with th.no_grad():
+            next_values = policy.value_net(batch.next_observations).flatten()
+            td_error = batch.rewards + batch.discounts * (1 - batch.terminated) * next_values - values
+        outputs = policy.actor(batch.observations)
+        log_probs = distribution.log_prob(outputs, batch.actions)
+        steps.require_finite("TD error", td_error)
+        steps.require_finite("log-probability of an action", log_probs)
+
+        clipped = td_error.clamp(-self.td_clip, self.td_clip)
+        effective, statistics = self._steer(
+            clipped, lambda net: net(both).flatten().chunk(2), batch.discounts, batch.terminated, steps
+        )
+        weights = self._importance_weights(log_probs.detach(), behaviour_log_probs)
+        # Descent on this loss adds δ̃ ∇V. The paper's line 14 subtracts it, which diverges.
+        steps.step(policy.optimizer, -(weights * effective * values).mean(), "value network")
+
+        advantages = effective
+        if self.normalize_advantage and batch_size > 1:
+            advantages = (effective - effective.mean()) / (effective.std() + EPSILON)
+        actor_loss, entropy = -(weights * advantages * log_probs).mean(), distribution.entropy(outputs)
+        steps.step(policy.actor_optimizer, actor_loss - self.ent_coef * entropy, "actor")
+        if isinstance(distribution, ClippedGaussian):
+            distribution.keep_in_range()
+        return {
+            "train/value_loss": 0.5 * rms(effective) ** 2,
+            "train/actor_loss": actor_loss.detach(),
+            "train/entropy": entropy.detach(),
+            "train/importance_weight": weights.mean(),
+            **statistics,
+        }
+
+    def _sample(self, batch_size: int) -> tuple[Any, th.Tensor | None]:
+        if isinstance(self.replay_buffer, BehaviourBuffer):
+            return self.replay_buffer.sample_with_log_probs(batch_size, self._vec_normalize_env)
+        return self.replay_buffer.sample(batch_size, env=self._vec_normalize_env), None
+
+    def _importance_weights(self, log_probs: th.Tensor, behaviour_log_probs: th.Tensor | None) -> th.Tensor:
+        if self.importance_clip is None or behaviour_log_probs is None:
+            return th.ones_like(log_probs)
+        return (log_probs - behaviour_log_probs).nan_to_num(0.0).exp().clamp(max=self.importance_clip)
