@@ -19,7 +19,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import LinAlgWarning
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import LinearOperator, cg, splu
+from scipy.sparse.linalg import LinearOperator, SuperLU, cg, splu
 
 from sb3_hodgeflow.hodge._kernel import find_kernel, spanning_forest
 
@@ -30,6 +30,8 @@ _TREE_ITERATIONS, _MULTIGRID_ITERATIONS, _REFINEMENTS = 150, 500, 12
 _FACTOR_BUDGET = 3e10
 # With so few transitions the factorisation, which is the most accurate method, costs little and goes first.
 _SMALL = 1000
+# The augmented system is best conditioned with α near the smallest singular value, and small ones are what it is for.
+_ALPHA = 1e-8
 
 
 class PoissonSolver:
@@ -153,20 +155,26 @@ class PoissonSolver:
             solution, tolerance = solution + correction, 1e-5
 
     def _direct_corrections(self, target: np.ndarray, load: np.ndarray) -> Iterator[np.ndarray]:
-        if self._factor_cost() > _FACTOR_BUDGET:
+        if self._augmented is None:
             return
-        # Repeated transitions become one row, and the unknowns are (residual / α, x).
-        merge = _merge_parallel_rows(self._matrix)
-        matrix, alpha = merge @ self._matrix, 1e-8
-        n_rows = matrix.shape[0]
-        system = sparse.block_array([[alpha * sparse.eye_array(n_rows), matrix], [matrix.T, None]], format="csc")
-        factors = splu(system)
-        right = np.concatenate([merge @ target, -load / alpha])
+        merge, system, factors = self._augmented
+        right = np.concatenate([merge @ target, -load / _ALPHA])
         solution = np.zeros(len(right))
         while True:
             correction = factors.solve(right - system @ solution)
-            yield correction[n_rows:]
+            yield correction[merge.shape[0] :]
             solution = solution + correction
+
+    @cached_property
+    def _augmented(self) -> tuple[sparse.csr_array, sparse.csc_array, SuperLU] | None:
+        """The merger of repeated transitions, the system for (residual / α, x) and its factors, unless too costly."""
+        if self._factor_cost() > _FACTOR_BUDGET:
+            return None
+        merge = _merge_parallel_rows(self._matrix)
+        matrix = merge @ self._matrix
+        blocks = [[_ALPHA * sparse.eye_array(matrix.shape[0]), matrix], [matrix.T, None]]
+        system = sparse.block_array(blocks, format="csc")
+        return merge, system, splu(system)
 
     @cached_property
     def _laplacian(self) -> sparse.csr_array:

@@ -209,6 +209,10 @@ class TransitionGraph:
         start = np.random.default_rng(0).normal(size=size)
         return math.sqrt(eigsh(operator, k=1, which="LA", v0=start, tol=1e-8, return_eigenvectors=False)[0])
 
+    def __getstate__(self) -> dict[str, Any]:
+        # SciPy's factorisations cannot be pickled.
+        return {name: value for name, value in vars(self).items() if name != "_solver"}
+
     @cached_property
     def _solver(self) -> PoissonSolver:
         return PoissonSolver(self.d, self.weights)

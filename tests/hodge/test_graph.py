@@ -1,4 +1,5 @@
 import doctest
+import pickle
 
 import numpy as np
 import pytest
@@ -21,6 +22,12 @@ def test_operators_by_hand():
     assert graph.adjoint.toarray() == pytest.approx(np.array([[-0.5, 1 / 3], [3, -0.5]]))
     assert graph.laplacian.toarray() == pytest.approx(np.array([[7 / 12, -2 / 3], [-2, 3.25]]))
     assert graph.norm([2, 0]) == graph.state_norm([2, 0]) == pytest.approx(np.sqrt(3))
+
+
+def test_a_used_graph_can_be_sent_to_another_process():
+    graph = TransitionGraph([0, 1], [1, 0], differential="plain")
+    graph.decompose([1, 0])
+    assert pickle.loads(pickle.dumps(graph)).decompose([3, 1]).residual == pytest.approx([2, 2])
 
 
 def test_mean_field_by_hand():

@@ -53,7 +53,7 @@ def study_figure(curves: pd.DataFrame) -> Figure:
     bottom.set(ylabel="MSVE, relative to that of V = 0")
 
     for panel in axes.flat:
-        panel.legend(frameon=False)
+        panel.legend(frameon=False, loc=(0.43, 0.5) if panel is axes[0, 0] else "best", fontsize=9)
         panel.grid(alpha=0.25)
         panel.set_xlabel("updates")
     figure.supxlabel(f"Lines are means over {curves['seed'].nunique()} seeds, and bands span the seeds.", fontsize=10)

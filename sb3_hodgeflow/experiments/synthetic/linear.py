@@ -36,7 +36,9 @@ class LinearTD:
         self, states: ArrayLike, rewards: ArrayLike, next_states: ArrayLike, terminated: ArrayLike | None = None
     ) -> None:
         """Make one update on the given transitions."""
-        batch = checked_batch(len(self.features), states, rewards, next_states, terminated)
+        self._update(checked_batch(len(self.features), states, rewards, next_states, terminated))
+
+    def _update(self, batch: Batch) -> None:
         here, there = self.features[batch.states], self.features[batch.next_states]
         td_error = batch.rewards + self.gamma * (1.0 - batch.terminated) * (there @ self.weights) - here @ self.weights
         signal = self._signal(batch, td_error)

@@ -8,6 +8,7 @@ import pandas as pd
 from gymnasium.wrappers import TimeLimit
 
 from sb3_hodgeflow.envs.ring import RingEnv
+from sb3_hodgeflow.experiments.synthetic._updates import Batch
 from sb3_hodgeflow.experiments.synthetic.linear import LinearHFPS, LinearTD
 from sb3_hodgeflow.experiments.synthetic.tabular import TabularHFPS, TabularQLearning
 from sb3_hodgeflow.hodge import FiniteMDP, TransitionGraph
@@ -88,8 +89,9 @@ def feature_study(seed: int, steps: int) -> Iterator[Point]:
     done = 0
     for step in _checkpoints(steps):
         for rows in rng.choice(len(rewards), size=(step - done, BATCH_SIZE), p=graph.weights):
+            batch = Batch(graph.states[rows], rewards[rows], graph.next_states[rows], np.zeros(BATCH_SIZE))
             for learner in learners.values():
-                learner.update(graph.states[rows], rewards[rows], graph.next_states[rows])
+                learner._update(batch)  # Checking each batch would take as long as the update.
         done = step
         for name, learner in learners.items():
             yield f"msve_{name}", step, graph.state_norm(learner.value - value) ** 2
