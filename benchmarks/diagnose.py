@@ -9,6 +9,7 @@ Needs the ``popgym`` extra. The method was developed on seeds from 1000 up, and 
 
 import argparse
 import csv
+import re
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -100,10 +101,10 @@ def raw_residual(env: Recorder, seed: int) -> float:
     return rms(td_error - d @ np.linalg.solve(d.T @ d + ridge, d.T @ td_error)) / rms(td_error)
 
 
-def accuracy(n_seeds: int, path: Path) -> None:
+def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
     done = set(pd.read_csv(path)[["case", "seed"]].itertuples(index=False, name=None)) if path.exists() else set()
     for seed in range(n_seeds):
-        for case in (case for case in CASES if (case.name, seed) not in done):
+        for case in (case for case in cases if (case.name, seed) not in done):
             with Recorder(case.make()) as env:
                 report = diagnose(env, seed=seed)
             row = {
@@ -165,9 +166,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("command", choices=["accuracy", "table", "speed"])
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--cases", default="", metavar="PATTERN", help="run only the cases whose names match")
     parser.add_argument("--results", type=Path, default=RESULTS / "diagnose.csv")
     args = parser.parse_args()
     RESULTS.mkdir(exist_ok=True)
     if args.command == "accuracy":
-        accuracy(args.seeds, args.results)
+        accuracy([case for case in CASES if re.search(args.cases, case.name)], args.seeds, args.results)
     speed() if args.command == "speed" else table(args.results)

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +122,7 @@ def _collect(
 ) -> Trajectories:
     if not isinstance(source, str):
         return read_environment(source, n_steps, policy, rng, advance)
-    with make_environment(source) as env:
+    with closing(make_environment(source)) as env:
         return read_environment(env, n_steps, policy, rng, advance)
 
 

@@ -1,7 +1,7 @@
 """The ``hodge/*`` norms for algorithms that have no potential network."""
 
 from collections import deque
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch as th
@@ -118,18 +118,16 @@ class ResidualCallback(BaseCallback):
         return True
 
     def _remember(self) -> None:
-        step, space = self.locals, self.model.observation_space
+        step, model = self.locals, cast(Any, self.model)
         for env, (done, info) in enumerate(zip(step["dones"], step["infos"], strict=True)):
             before, after = (
                 map_observations(lambda batch, env=env: np.array(batch[env]), observations)
-                for observations in (self.model._last_obs, step["new_obs"])
+                for observations in (model._last_obs, step["new_obs"])
             )
             if done and "terminal_observation" in info:
-                after = map_observations(lambda _, last: np.array(last), space, info["terminal_observation"])
+                after = map_observations(np.array, info["terminal_observation"])
             terminated = done and not info.get("TimeLimit.truncated", False)
-            self._recent.append(
-                Transitions(before, 0, after, terminated, float(step["rewards"][env]), self.model.gamma)
-            )  # type: ignore[attr-defined]
+            self._recent.append(Transitions(before, 0, after, terminated, float(step["rewards"][env]), model.gamma))
 
     def _from_recent(self) -> Transitions:
         def stack(*values: Any) -> th.Tensor:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sb3_hodgeflow.diagnostics._encoding import Encoded
-from sb3_hodgeflow.diagnostics._history import NetworkHistory, Past, SparseHistory
+from sb3_hodgeflow.diagnostics._history import NetworkHistory, Past, SparseHistory, own_past
 from sb3_hodgeflow.diagnostics._pairs import ALL, Pairs
 from sb3_hodgeflow.diagnostics._present import fit_present
 
@@ -14,6 +14,7 @@ FLOOR = 0.005  # shares below this are not called memory
 MAX_ROWS = 250_000
 N_STAGES = 6
 _N_GROUPS = 64
+_N_LEARNERS = 3
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Scores:
     unexplained: np.ndarray  # the squared error without history
     misfit: np.ndarray  # what two independent fits of the present disagree about, and the pairs do not cancel
     events: float  # roughly how many steps carry the probe's variance
+    remote: bool  # see `Pairs.remote`
 
     def share(self, sums: np.ndarray, kind: int = ALL) -> tuple[np.ndarray, np.ndarray]:
         """One kind of pair's ``sums``, as a share of the probe's whole variance, and its standard error."""
@@ -64,7 +66,7 @@ def score(data: Encoded, max_history: int, rng: np.random.Generator, advance: Ca
     is_check = (groups // 2) % 6 == 3
     past, has_rewards = Past(data, max_history), bool(data.is_reward.any())
 
-    gain, gain_without_rewards, borrowed = np.zeros((3, 2, max_history + 1, 3, n_groups, len(data.probes)))
+    gain, gain_without_rewards, borrowed = np.zeros((3, _N_LEARNERS, max_history + 1, 3, n_groups, len(data.probes)))
     variance, unexplained, misfit = np.zeros((3, *gain.shape[2:]))
     fits, tests = [], []
     for held_out in (0, 1):
@@ -82,8 +84,13 @@ def score(data: Encoded, max_history: int, rng: np.random.Generator, advance: Ca
         terms = SparseHistory(past, rows[train], residuals[train], features[train])
         advance()
         network = NetworkHistory(past, rows, residuals, fit, check, FLOOR / 5, rng)
+        own = own_past(past, rows, residuals, train, test)
         for rewards, total in ((True, gain), (False, gain_without_rewards))[: 1 + has_rewards]:
-            curves = terms.predict(rows[test], features[test], rewards), network.predict(rows[test], rewards)
+            curves = (
+                terms.predict(rows[test], features[test], rewards),
+                network.predict(rows[test], rewards),
+                own if rewards else [values * (np.arange(values.shape[1]) < data.n_changes) for values in own],
+            )
             for learner, curve in enumerate(curves):
                 for length, predictions in enumerate(curve):
                     if predictions.any():
@@ -96,5 +103,16 @@ def score(data: Encoded, max_history: int, rng: np.random.Generator, advance: Ca
 
     squares = np.add.reduceat(data.targets[rows].astype(float) ** 2, [p.columns.start for p in data.probes], axis=1)
     events = squares.sum(axis=0) ** 2 / np.maximum((squares**2).sum(axis=0), 1e-12)
-    sums = gain, gain_without_rewards if has_rewards else gain, borrowed, variance, unexplained, misfit
-    return [Scores(*(values[..., i] for values in sums), events[i]) for i in range(len(data.probes))]
+    sums = {
+        "gain": gain,
+        "gain_without_rewards": gain_without_rewards if has_rewards else gain,
+        "borrowed": borrowed,
+        "variance": variance,
+        "unexplained": unexplained,
+        "misfit": misfit,
+    }
+    remote = any(pairs.remote for _, pairs in tests)
+    return [
+        Scores(**{name: values[..., i] for name, values in sums.items()}, events=events[i], remote=remote)
+        for i in range(len(data.probes))
+    ]

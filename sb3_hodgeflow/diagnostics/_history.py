@@ -1,11 +1,12 @@
-"""Two learners that predict from the history what the present left unexplained.
+"""Three learners that predict from the history what the present left unexplained.
 
 ``SparseHistory`` finds weak effects at any lag, among many components. ``NetworkHistory`` finds tangled ones.
+``own_past`` has so few parameters that it still works where the others would memorise a handful of episodes.
 Each is fitted once and then predicts from any shorter history. The length ``max_history + 1`` stands for
 everything older than ``max_history``.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import linalg
@@ -19,6 +20,7 @@ _TERMS_PER_ROUND = 96
 _SEARCH_BUDGET = 40_000  # products per row and search
 _MAX_NETWORK_INPUTS = 512
 _MAX_ROUNDS = 8
+_MAX_OWN_LAGS = 4
 
 
 class Past:
@@ -121,22 +123,46 @@ class SparseHistory:
         return np.hstack(parts)
 
     def _solve(self, design: np.ndarray, counts: list[int]) -> np.ndarray:
-        """Coefficients that use the first ``count`` terms, for each count, from one Cholesky factorisation."""
+        """Coefficients that use the controls and the first ``count`` terms, for each count."""
         result = np.zeros((len(counts), design.shape[1], self._residuals.shape[1]), np.float32)
         for columns, known in self._past.data.target_blocks(self._rows):
-            x, y = design[known].astype(float), self._residuals[known, columns]
-            gram = x.T @ x
-            gram[np.diag_indices_from(gram)] += 1e-5 * (len(x) + 1)
-            factor = linalg.cholesky(gram, lower=True)
-            effects = linalg.solve_triangular(factor, x.T @ y, lower=True)
-            # In this orthogonal basis, effects no larger than the noise are dropped, and larger ones shrunk.
-            noise = np.maximum((y**2).sum(axis=0) - (effects**2).sum(axis=0), 0) / max(len(x) - len(gram), 1)
-            effects *= np.maximum(0, 1 - (2.5 * noise / (effects**2 + 1e-30)) ** 2)
-            effects[: self._n_controls] = 0
-            for i, count in enumerate(counts):
-                kept = effects * (np.arange(len(effects)) < self._n_controls + count)[:, None]
-                result[i][:, columns] = linalg.solve_triangular(factor, kept, lower=True, trans="T")
+            sizes = [self._n_controls + count if count else 0 for count in counts]
+            result[:, :, columns] = _nested_fits(design[known], self._residuals[known, columns], sizes)
         return result
+
+
+def _nested_fits(design: np.ndarray, targets: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """Least squares on the first ``size`` columns, for each size, from one Cholesky factorisation."""
+    x = design.astype(float)
+    gram = x.T @ x
+    gram[np.diag_indices_from(gram)] += 1e-5 * (len(x) + 1)
+    factor = linalg.cholesky(gram, lower=True)
+    effects = linalg.solve_triangular(factor, x.T @ targets, lower=True)
+    # In this orthogonal basis, effects no larger than the noise are dropped, and larger ones shrunk.
+    noise = np.maximum((targets**2).sum(axis=0) - (effects**2).sum(axis=0), 0) / max(len(x) - len(gram), 1)
+    effects *= np.maximum(0, 1 - (2.5 * noise / (effects**2 + 1e-30)) ** 2)
+    kept = np.hstack([effects * (np.arange(len(effects)) < size)[:, None] for size in sizes])
+    coefficients = linalg.solve_triangular(factor, kept, lower=True, trans="T")
+    return coefficients.reshape(len(gram), len(sizes), -1).swapaxes(0, 1).astype(np.float32)
+
+
+def own_past(
+    past: Past, rows: np.ndarray, residuals: np.ndarray, train: np.ndarray, test: np.ndarray
+) -> list[np.ndarray]:
+    """Replace the fit of the present by one of each target on the action and its own earlier values.
+
+    The result is the correction at the positions ``test``, for the first few lengths.
+    """
+    data, depth = past.data, min(past.max_history, _MAX_OWN_LAGS)
+    earlier = data.earlier(rows[:, None], np.arange(1, depth + 1))
+    shared = np.hstack([np.ones((len(rows), 1), np.float32), data.present[rows, : data.n_action_features]])
+    usable = data.known(rows) * (data.age[rows, None] > 0)
+    sizes = range(shared.shape[1] + 1, shared.shape[1] + depth + 1)
+    predictions = np.zeros((depth, len(test), residuals.shape[1]), np.float32)
+    for i, target in enumerate(data.targets.T):
+        design, fit = np.hstack([shared, np.append(target, np.float32(0))[earlier]]), train[usable[train, i] > 0]
+        predictions[:, :, i] = _nested_fits(design[fit], target[rows[fit], None], sizes)[:, :, 0] @ design[test].T
+    return list((predictions - (data.targets[rows[test]] - residuals[test])) * usable[test])
 
 
 class NetworkHistory:

@@ -12,6 +12,7 @@ from sb3_hodgeflow.diagnostics._encoding import Encoded
 
 ALL, EXACT, CLOSE = range(3)  # every pair; those with identical presents; the closest of the others
 _CLOSE_FRACTION = 0.15
+_REMOTE = 0.1  # a squared distance, as a fraction of the total variance
 _MAX_CANDIDATES = 5_000
 
 
@@ -30,6 +31,11 @@ class Pairs:
         partner = self._partner = _nearest(np.hstack([points, jitter]), (groups // 2) % 2 == 0, rng)
 
         distance = np.square(points - points[partner]).sum(axis=1)
+        moved = np.square(data.present[rows] - data.present[rows - 1])[:, data.n_action_features :].sum(axis=1)
+        #: Whether a typical partner is far away, and much farther than the step before.
+        self.remote = bool(
+            np.median(distance) > max(_REMOTE * np.square(points).sum(axis=1).mean(), 4 * np.median(moved))
+        )
         inexact = np.flatnonzero((distance > 0) & (data.age[rows] > 0) & (data.age[rows[partner]] > 0))
         close = inexact[np.argsort(distance[inexact])[: int(_CLOSE_FRACTION * len(inexact))]]
         kinds = {ALL: np.arange(len(rows)), EXACT: np.flatnonzero(distance == 0), CLOSE: close}

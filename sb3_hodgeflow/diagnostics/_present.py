@@ -15,7 +15,7 @@ _PRIOR_COUNTS = (1e-3, 1.0, 4.0, 16.0, np.inf)
 
 
 class PresentFit(NamedTuple):
-    """The errors of the fit, and the features of the present that it learnt. Both have a row for each of ``rows``."""
+    """The errors of the fit, and features of the present: its inputs and predictions."""
 
     residuals: np.ndarray
     features: np.ndarray
@@ -53,7 +53,7 @@ def fit_present(
     _subtract_splines(data, rows, residuals, fit, check)
     targets = data.targets[rows]
     predictions = (targets - residuals).clip(targets.min(axis=0), targets.max(axis=0))  # against wild extrapolation
-    features, residuals = np.hstack([features, predictions]), targets - predictions
+    features, residuals = np.hstack([linear, predictions]), targets - predictions
     _subtract_cell_means(inputs, residuals, known, fit, check)
     return PresentFit(residuals * known, features)
 

@@ -17,7 +17,7 @@ _STEPS_PER_UNKNOWN = 10
 _MIN_EVENTS = 20
 _ALPHA = 0.05
 # "Nearly all" of the gain, by learner. The network's fit varies by several per cent from one length to the next.
-_NEARLY_ALL = (0.95, 0.9)
+_NEARLY_ALL = (0.95, 0.9, 0.95)
 _LARGE = 0.05  # an unproven gain of this size forbids "markov"
 
 
@@ -47,6 +47,12 @@ def conclude(report: Report, data: Encoded, scores: list[Scores]) -> Report:
         td_split=next((_split(finding) for finding in findings if finding.signal.name == TD_ERROR), None),
     )
     if top.status == "memory":
+        if scores[0].remote:
+            caution = (
+                "Episodes seldom come near each other's states, so history may be standing in for dynamics that are "
+                "Markov but too intricate to learn from this much data. If so, the share falls with more episodes."
+            )
+            report = replace(report, warnings=(*report.warnings, caution))
         return _prescribe(report, [f for f in findings if f.signal.status == "memory"], critical)
 
     needed = max(MIN_STEPS_FOR_MARKOV, _STEPS_PER_UNKNOWN * data.n_unknowns)

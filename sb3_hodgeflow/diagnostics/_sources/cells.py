@@ -32,14 +32,14 @@ class Cells:
         )
 
     def _text(self) -> pd.Series:
-        return self._values.astype(str).fillna("").str.strip()
+        return self._values.astype(str).fillna("").str.normalize("NFKC").str.strip()
 
     def _parse(self) -> np.ndarray:
         """The numbers, with NaN for anything else."""
         if self._is_numeric:
             return self._values.to_numpy(float, na_value=np.nan)
         text, mark = self._text().str.replace("−", "-"), self._decimal
-        groups = "[" + {".": ",", ",": "."}[mark] + "' \u00a0\u202f]"
+        groups = "[" + {".": ",", ",": "."}[mark] + "' ]"
         grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({groups}\d{{3}})+({re.escape(mark)}\d*)?")
         text = text.mask(grouped, text[grouped].str.replace(groups, "", regex=True))
         if mark == ",":
@@ -74,6 +74,12 @@ class Cells:
         codes, labels = pd.factorize(text.str.casefold())
         if len(labels) < text.nunique():
             notes.append(f"Labels in column {self.name!r} that differ only in letter case are read as the same.")
+        rare = np.bincount(codes)[codes] <= 2
+        if len(labels) <= _FEW_LABELS and rare.any():
+            notes.append(
+                f"Column {self.name!r} has the label {text[rare].iloc[0]!r} only once or twice (row "
+                f"{text.index[rare][0]}). It is read as a value of its own: check that it is not a misspelling."
+            )
         if len(labels) > _FEW_LABELS:
             everything = np.ones(len(text), bool)
             if labels.str.match(r"[-+−(\[$€£\s]*\.?\d").mean() > 0.5:

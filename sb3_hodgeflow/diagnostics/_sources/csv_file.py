@@ -41,7 +41,9 @@ def read_csv(path: Path, separator: str | None, decimal: str | None) -> tuple[pd
 def _parse(name: str, text: str, separator: str | None, decimal: str | None) -> tuple[pd.DataFrame, str]:
     separator, rows, header = _find_table(name, text[:4_000_000], separator)
     names = [*rows[header]]
-    names[0] = names[0].removeprefix("#").strip()  # as numpy.savetxt writes it
+    if names[0] == "#" and separator == " ":  # numpy.savetxt starts its header with "# ".
+        del names[0]
+    names[0] = names[0].removeprefix("# ")
     check_size(name, max(text.count("\n"), text.count("\r")) - header - 1, len(names))
     decimal = check_choice("decimal", decimal or _decimal_mark(name, separator, rows, header), ".,")
     # One spare column takes a separator at the end of each row. pandas refuses rows that are longer still.
@@ -57,7 +59,6 @@ def _parse(name: str, text: str, separator: str | None, decimal: str | None) -> 
         skip_blank_lines=False,
         keep_default_na=False,  # "None" can be the name of an action.
         na_values=[""],
-        float_precision="round_trip",
         low_memory=False,
     )
     frame.index += header + 2

@@ -34,19 +34,17 @@ def make_environment(env_id: str, **kwargs: Any) -> gym.Env:
             f"{env_id!r} is neither a file nor a registered environment. {error} "
             "Import the package that registers it (on the command line, with --gym-packages)"
         ) from error
-    except (gym.error.Error, TypeError, AssertionError) as error:
-        raise ValueError(f"cannot make the environment {env_id!r}: {error}") from error
+    except Exception as error:  # Such as a constructor that rejects its arguments.
+        raise ValueError(f"cannot make the environment {env_id!r}: {type(error).__name__}: {error}") from error
 
 
 def _register_zoo_environments() -> None:
     """Importing the Zoo replaces Gymnasium's ``TimeLimit`` for the whole process, so put it back."""
-    homes = [gym.wrappers, gym.wrappers.common, gym.envs.registration]
-    originals = [(home, vars(home).get("TimeLimit")) for home in homes]
+    original = gym.wrappers.TimeLimit
     with contextlib.redirect_stdout(sys.stderr):
         importlib.import_module("rl_zoo3.import_envs")
-    for home, original in originals:
-        if original is not None:
-            vars(home)["TimeLimit"] = original
+    for module in (gym.wrappers, gym.wrappers.common):
+        vars(module)["TimeLimit"] = original
 
 
 def read_environment(
@@ -67,16 +65,16 @@ def read_environment(
     terminated, last = np.zeros((2, n_steps), bool)
     env_seed, policy_seed = (int(seed) for seed in rng.integers(2**31, size=2))
     with _acting(policy, env, policy_seed) as act:
-        observation, is_first = env.reset(seed=env_seed)[0], True
+        observation, is_first = _call(env.reset, name, 0, seed=env_seed)[0], True
         for step in range(n_steps):
             observations[step] = observation_layout.flatten(observation)
             action = act(observation, is_first)
             actions[step] = action_layout.flatten(action)
-            observation, reward, terminated[step], truncated, _ = env.step(action)
+            observation, reward, terminated[step], truncated, _ = _call(env.step, name, step, action)
             following[step], rewards[step] = observation_layout.flatten(observation), np.asarray(reward).item()
             is_first = last[step] = terminated[step] or truncated
             if is_first:
-                observation = env.reset()[0]
+                observation = _call(env.reset, name, step)[0]
             if step % 200 == 199:
                 advance(200)
     check_finite("reward", rewards)
@@ -88,6 +86,13 @@ def read_environment(
         terminated=terminated,
         first=starts_after(last),
     )
+
+
+def _call(method: Callable[..., Any], name: str, step: int, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return method(*args, **kwargs)
+    except Exception as error:  # It is the user's own code, and may raise anything.
+        raise ValueError(f"{name} failed at step {step}: {type(error).__name__}: {error}") from error
 
 
 @contextlib.contextmanager

@@ -14,9 +14,7 @@ _FLAT = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 def refuse_images(name: str, shape: tuple[int, ...], dtype: Any) -> None:
     """Single pixels make poor probes, and history helps a small model predict them even in a Markov task."""
     size = int(np.prod(shape))
-    if (len(shape) >= 3 and (dtype == np.uint8 or size > 256)) or (
-        len(shape) == 2 and dtype == np.uint8 and size > 256
-    ):
+    if (len(shape) >= 3 and dtype == np.uint8) or (len(shape) >= 2 and size > 256):
         raise ValueError(
             f"{name} is an image (shape {shape}), and images are not supported: diagnose a vector of features "
             "instead, such as your encoder's output through gymnasium.wrappers.TransformObservation"

@@ -1,0 +1,262 @@
+"""Environments, policies, replay buffers and datasets of arrays."""
+
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from sb3_contrib import QRDQN, TQC, RecurrentPPO
+from stable_baselines3 import DQN, PPO, SAC, TD3
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from benchmarks.diagnose_tasks import Lagged
+from sb3_hodgeflow import HFPS, diagnose
+from sb3_hodgeflow.diagnostics._sources.arrays import read_arrays, read_minari
+from sb3_hodgeflow.diagnostics._sources.environment import read_environment
+from sb3_hodgeflow.diagnostics._sources.model import read_replay_buffer
+
+
+class Counter(gym.Env):
+    """Observes 0, 1, 2, 3 in each episode. Episodes terminate and are truncated in turn."""
+
+    observation_space = spaces.Box(0, 10, (1,))
+    action_space = spaces.Discrete(2)
+    episode = -1
+
+    def reset(self, *, seed=None, options=None):
+        self.time, self.episode = 0, self.episode + 1
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        over = self.time == 3
+        return (
+            np.full(1, self.time, np.float32),
+            1.0,
+            over and self.episode % 2 == 0,
+            over and self.episode % 2 == 1,
+            {},
+        )
+
+
+class ContinuousCounter(Counter):
+    action_space = spaces.Box(-2, 2, (1,))
+
+
+def collect(env, n_steps, policy=None):
+    return read_environment(env, n_steps, policy, np.random.default_rng(0), lambda steps: None)
+
+
+def set_output(network, value):
+    """Make each head of the network return ``value`` everywhere."""
+    for module in network.modules():
+        if isinstance(module, th.nn.Linear):
+            module.weight.data.zero_()
+            module.bias.data[:] = th.as_tensor(value)
+
+
+@pytest.mark.parametrize("env", [Counter(), make_vec_env(Counter, 2)], ids=["env", "VecEnv"])
+def test_collection_keeps_each_episodes_last_observation(env):
+    data = collect(env, 7, lambda observation: int(observation[0]) % 2)
+    assert data.observations[0].following.tolist() == [1, 2, 3, 1, 2, 3, 1]
+    assert data.actions[0].values.tolist() == [0, 1, 0, 0, 1, 0, 0]
+    assert np.flatnonzero(data.first).tolist() == [0, 3, 6]
+    assert np.flatnonzero(data.terminated).tolist() == [2]
+
+
+def test_nested_spaces_are_named_by_component():
+    space = spaces.Dict(arm=spaces.Box(0, 1, (2,)), mode=spaces.Tuple([spaces.Discrete(3, start=-1)]))
+    env = gym.wrappers.TransformObservation(Counter(), lambda _: space.sample(), space)
+    columns = collect(env, 5).observations
+    assert [(c.name, c.categorical) for c in columns] == [
+        ("obs[arm][0]", False),
+        ("obs[arm][1]", False),
+        ("obs[mode][0]", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        (spaces.Box(0, 255, (8, 8, 3), np.uint8), "images are not supported"),
+        (spaces.Dict(camera=spaces.Box(0, 1, (84, 84))), r"obs\[camera\] is an image"),
+        (spaces.Text(5), "Text space"),
+    ],
+)
+def test_unsupported_observations(space, message):
+    with pytest.raises(ValueError, match=message):
+        diagnose(gym.wrappers.TransformObservation(Counter(), lambda _: space.sample(), space))
+
+
+def test_nan_from_an_environment_is_named():
+    env = gym.wrappers.TransformObservation(Counter(), lambda o: np.where(o == 3, np.nan, o), None)
+    with pytest.raises(ValueError, match=r"row 2 .* 'next obs\[0\]' is nan"):
+        diagnose(env, n_steps=10)
+
+
+def test_zoo_ids_work_and_leave_gymnasium_unpatched():
+    code = """
+import gymnasium as gym
+from sb3_hodgeflow import diagnose
+report = diagnose("CartPoleNoVel-v1", n_steps=1500, seed=0)
+print(report.verdict, report.history, sorted(report.affected)[:2], gym.wrappers.TimeLimit.__name__)
+"""
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert output.strip() == "non-markov 1 ['obs[0]', 'obs[2]'] TimeLimit"
+
+
+def test_a_recurrent_policy_gets_its_state_and_the_episode_starts():
+    class Counting:
+        def predict(self, observation, state, episode_start):
+            state = 0 if episode_start[0] else state + 1
+            return np.array(state // 2), state
+
+    assert collect(Counter(), 6, Counting()).actions[0].values.tolist() == [0, 0, 1, 0, 0, 1]
+
+
+@pytest.mark.parametrize(("algorithm", "policy"), [(PPO, "MlpPolicy"), (RecurrentPPO, "MlpLstmPolicy")])
+def test_a_model_acts_repeatably_without_using_the_global_stream(algorithm, policy):
+    model = algorithm(policy, "FrozenLake-v1", seed=0, device="cpu")
+    before = th.get_rng_state()
+    first, second = (collect(gym.make("FrozenLake-v1"), 30, model).actions[0].values.tolist() for _ in range(2))
+    assert first == second
+    assert len(set(first)) > 1
+    assert th.equal(th.get_rng_state(), before)
+    with pytest.raises(ValueError, match="wrappers that the model was trained with"):
+        diagnose("CartPole-v1", policy=model)
+    with pytest.raises(ValueError, match="policy=model"):
+        diagnose(model)
+
+
+@pytest.mark.parametrize("algorithm", [DQN, HFPS])
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_full_buffer_of_two_environments_is_read_in_order(algorithm, optimize):
+    options = {"handle_timeout_termination": False} if optimize else {}
+    env = make_vec_env(Counter, 2)
+    model = algorithm("MlpPolicy", env, buffer_size=10, optimize_memory_usage=optimize, replay_buffer_kwargs=options)
+    model.exploration_fraction = 0
+    data = read_replay_buffer(model.learn(16), 0)  # Of each environment's 8 steps, the last 5 are left.
+    assert data.observations[0].values.tolist() == [0, 1, 2, 0, 1][optimize:] * 2
+    assert data.age.tolist() == ([0, 1, 0, 1] if optimize else [0, 1, 2, 0, 1]) * 2
+    last = np.nan if optimize and algorithm is DQN else 3
+    np.testing.assert_array_equal(data.observations[0].following, [1, 2, last, 1, 2][optimize:] * 2)
+
+
+def test_a_second_learn_starts_an_episode():
+    model = DQN("MlpPolicy", Counter(), train_freq=1).learn(2).learn(2)
+    assert read_replay_buffer(model, 0).age.tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "online", "target"),
+    [(DQN, "q_net", "q_net_target"), (QRDQN, "quantile_net", "quantile_net_target")]
+    + [(algorithm, "critic", "critic_target") for algorithm in (TD3, SAC, TQC)],
+)
+def test_td_error_by_hand(algorithm, online, target):
+    env = ContinuousCounter() if online == "critic" else Counter()
+    options = {"ent_coef": 0.0} if algorithm in (SAC, TQC) else {}
+    model = algorithm("MlpPolicy", env, gamma=0.5, train_freq=1, buffer_size=100, **options).learn(6)
+    set_output(getattr(model.policy, online), 3.0)
+    set_output(getattr(model.policy, target), 8.0)
+    # 1 + 0.5 × 8 − 3, and 1 − 3 on termination but not on truncation.
+    np.testing.assert_allclose(read_replay_buffer(model, 0).td_errors, [2, 2, -2, 2, 2, 2])
+
+
+def test_td_error_uses_the_normalised_reward():
+    env = VecNormalize(make_vec_env(Counter), epsilon=0, training=False)
+    env.ret_rms.var = np.array(16.0)
+    model = DQN("MlpPolicy", env, train_freq=1).learn(2)
+    set_output(model.policy, 0.0)
+    np.testing.assert_allclose(read_replay_buffer(model, 0).td_errors, 0.25)
+
+
+def test_td_split_matches_the_variances():
+    class Mixed(Lagged):
+        def move(self, action):
+            self.past.append(self.state)
+            reward = 2 * action + self.past[0][0] * 2**0.5 + self.np_random.normal()  # variances 1, 2 and 1
+            return self.np_random.normal(size=1), reward, False
+
+    model = DQN("MlpPolicy", Mixed(1), learning_starts=10_000, seed=0).learn(5000)
+    set_output(model.policy, 0.0)
+    report = diagnose(model, seed=0)
+    assert report.td_split == pytest.approx({"state_action": 0.25, "memory": 0.5, "noise": 0.25}, abs=0.04)
+    assert set(report.affected) == {"reward", "TD error"}
+
+
+def test_an_empty_buffer():
+    with pytest.raises(ValueError, match="load_replay_buffer"):
+        diagnose(DQN("MlpPolicy", Counter()))
+
+
+def d4rl(**changes):
+    arrays = {
+        "observations": np.arange(6.0)[:, None],
+        "actions": np.ones((6, 2)),
+        "rewards": np.zeros(6),
+        "terminals": np.arange(6) == 1,
+        "timeouts": np.arange(6) == 3,
+    }
+    return {key: value for key, value in {**arrays, **changes}.items() if value is not None}
+
+
+def test_d4rl_episodes_are_never_joined():
+    data = read_arrays(d4rl())
+    np.testing.assert_array_equal(data.observations[0].following, [1, np.nan, 3, np.nan, 5, np.nan])
+    assert data.terminated.tolist() == [False, True, False, False, False, False]
+    data = read_arrays(d4rl(next_observations=np.array([[1], [9], [3], [4], [8], [6.0]])))
+    np.testing.assert_array_equal(data.observations[0].following, [1, 9, 3, np.nan, 8, 6])
+    assert data.age.tolist() == [0, 1, 0, 1, 0, 0]
+
+
+def test_npz_end_to_end(tmp_path, plant):
+    log = plant(delay=3, episodes=8)
+    arrays = {"observations": log[["level"]], "actions": log["action"], "rewards": log["reward"]}
+    np.savez(tmp_path / "log.npz", **arrays, terminals=np.zeros(800), timeouts=log["step"] == 99, infos=[{}])
+    report = diagnose(str(tmp_path / "log.npz"), seed=0)
+    assert (report.history, report.n_episodes, report.affected) == (3, 8, ["obs[0]"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"observations": np.array([{}] * 6)}, "never unpickled"),
+        ({"observations": None}, "no 'observations'"),
+        ({"observations": np.zeros((6, 8, 8, 3), np.uint8)}, "is an image"),
+        ({"rewards": np.zeros(5)}, "one row for each step"),
+        ({"actions": np.where(np.eye(6, 2, -3), np.nan, 0)}, r"row 3 .* 'action\[0\]' is nan"),
+        ({"terminals": np.full(6, 0.5)}, "must be 0 or 1"),
+    ],
+)
+def test_bad_npz(tmp_path, changes, message):
+    np.savez(tmp_path / "log.npz", **d4rl(**changes))
+    with pytest.raises(ValueError, match=message):
+        diagnose(tmp_path / "log.npz")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_minari(tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    episodes = [
+        minari.data_collector.EpisodeBuffer(
+            observations=np.arange(start, start + 3, dtype=np.float32)[:, None],
+            actions=np.array([0, 1]),
+            rewards=[0.0, 1.0],
+            terminations=[False, start == 0],
+            truncations=[False, start != 0],
+        )
+        for start in (0, 5)
+    ]
+    dataset = minari.create_dataset_from_buffers(
+        "lab/count-v0", episodes, observation_space=Counter.observation_space, action_space=Counter.action_space
+    )
+    data = read_minari(dataset)
+    assert data.observations[0].following.tolist() == [1, 2, 6, 7]
+    assert (data.age.tolist(), data.terminated.tolist()) == ([0, 1, 0, 1], [False, True, False, False])
+    for source in (dataset, "lab/count-v0", tmp_path / "lab/count-v0"):
+        assert diagnose(source).source == "the Minari dataset lab/count-v0"
