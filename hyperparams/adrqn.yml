@@ -1,3 +1,20 @@
+# The best settings that we know for ADRQN. docs/memory.md has the results.
+
 default:
   n_timesteps: !!float 3e5
   policy: MlpLstmPolicy
+
+CartPoleNoVel-v1:
+  n_timesteps: !!float 1e5
+  policy: MlpLstmPolicy
+  policy_kwargs: "dict(encoder_size=32, lstm_hidden_size=32)"
+  n_envs: 8
+  train_freq: 2
+  sequence_length: 12
+  batch_size: 24
+  n_steps: 5
+  learning_rate: lin_3e-3
+  target_update_interval: 400
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.02
+  normalize: {norm_reward: false}

@@ -1,3 +1,16 @@
+# The paper's network and protocol, which are the defaults of the class.
 default:
   n_timesteps: !!float 5e5
   policy: MlpPolicy
+
+# As in hfps.yml.
+CartPole-v1:
+  n_timesteps: !!float 5e4
+  policy: MlpPolicy
+  policy_kwargs: "dict(net_arch=[64, 64])"
+  normalize: {norm_reward: false}
+  learning_rate: lin_2e-3
+  n_steps: 8
+  target_update_interval: 100
+  exploration_fraction: 0.15
+  exploration_final_eps: 0.02

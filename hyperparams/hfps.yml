@@ -1,3 +1,47 @@
+# The best settings that we know for HFPS. docs/memory.md has the results on the NoVel tasks.
+
+# The paper's network and protocol, which are the defaults of the class. Our own IDs use this entry too.
 default:
   n_timesteps: !!float 5e5
   policy: MlpPolicy
+
+CartPole-v1:
+  <<: &cartpole
+    n_timesteps: !!float 5e4
+    policy: MlpPolicy
+    policy_kwargs: "dict(net_arch=[64, 64], dueling=True)"
+    learning_rate: lin_2e-3
+    double_q: true
+    n_steps: 8
+    target_update_interval: 100
+    exploration_fraction: 0.15
+    exploration_final_eps: 0.02
+  normalize: {norm_reward: false}
+
+CartPoleNoVel-v1:
+  <<: *cartpole
+  env_wrapper:
+    - &history
+      sb3_hodgeflow.wrappers.ObservationHistory: {length: 2}
+
+PendulumNoVel-v1:
+  <<: *cartpole
+  env_wrapper:
+    - sb3_hodgeflow.wrappers.ActionGrid: {levels: 5}
+    - *history
+  normalize: true
+  gamma: 0.97
+  n_steps: 3
+  train_freq: 2
+
+LunarLanderNoVel-v3:
+  <<: *cartpole
+  env_wrapper: [*history]
+  n_timesteps: !!float 3e5
+  n_envs: 4
+  train_freq: 1
+  policy_kwargs: "dict(net_arch=[128, 128], dueling=True)"
+  learning_rate: lin_1e-3
+  gamma: 0.995
+  n_steps: 3
+  target_update_interval: 250

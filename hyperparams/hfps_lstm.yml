@@ -1,3 +1,34 @@
+# The best settings that we know for RecurrentHFPS. docs/memory.md has the results.
+
 default:
   n_timesteps: !!float 3e5
   policy: MlpLstmPolicy
+
+CartPoleNoVel-v1:
+  <<: &small
+    n_timesteps: !!float 1e5
+    policy: MlpLstmPolicy
+    policy_kwargs: "dict(encoder_size=32, lstm_hidden_size=32)"
+    n_envs: 8
+    train_freq: 2
+    sequence_length: 8
+    burn_in: 4
+    learning_rate: lin_3e-3
+    target_update_interval: 400
+    exploration_fraction: 0.2
+    exploration_final_eps: 0.02
+  normalize: {norm_reward: false}
+
+# These need the popgym extra and `--gym-packages popgym`. Each answer is paid at once, so a short horizon will do.
+popgym-RepeatPreviousEasy-v0: &popgym
+  <<: *small
+  train_freq: 4
+  gamma: 0.5
+  n_steps: 1
+  value_rescaling: false
+
+popgym-RepeatFirstEasy-v0:
+  <<: *popgym
+  n_timesteps: !!float 1.5e5
+  sequence_length: 16
+  batch_size: 16

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from sb3_hodgeflow import envs, wrappers
 
 if TYPE_CHECKING:
+    from sb3_hodgeflow.actor_critic import HodgeActorCritic
     from sb3_hodgeflow.baselines import DoubleDQN, DuelingDQN
     from sb3_hodgeflow.diagnostics import ResidualCallback, diagnose
     from sb3_hodgeflow.hfps import HFPS
     from sb3_hodgeflow.hodge import decompose
-    from sb3_hodgeflow.actor_critic import HodgeActorCritic
     from sb3_hodgeflow.recurrent import ADRQN, DRQN, R2D2, RecurrentHFPS
 
 __version__ = "0.1.0"

@@ -6,7 +6,7 @@ from sb3_hodgeflow.fused import FusedQLearner
 
 
 class DoubleDQN(FusedQLearner):
-    """Double DQN (van Hasselt et al., 2016). It takes the arguments of SB3's ``DQN``, and ``fused`` as ``HFPS`` does."""
+    """Double DQN (van Hasselt et al., 2016). It takes the arguments of SB3's ``DQN``, and ``fused``."""
 
     algorithm_name = "DoubleDQN"
 

@@ -1,6 +1,5 @@
 """Replay of transitions. Saved buffers record this module's path."""
 
-import math
 import tempfile
 from typing import Any, NamedTuple
 
@@ -108,11 +107,11 @@ class TransitionBuffer(ReplayBuffer):
                 self._keep_final(row, ended)
         else:
             _write(self.next_observations, row, next_obs)
-        _write(self.actions, row, action)
+        self.actions[row].flat = action
         self.rewards[row] = reward
         self.dones[row] = done
         for env, info in enumerate(infos):
-            self.timeouts[row, env] = self.handle_timeout_termination and info.get("TimeLimit.truncated", False)
+            self.timeouts[row, env] = bool(self.handle_timeout_termination and info.get("TimeLimit.truncated"))
         self.pos, self.full = following, self.full or following == 0
 
     def _keep_final(self, row: int, env: int) -> None:
@@ -146,12 +145,12 @@ class TransitionBuffer(ReplayBuffer):
         oldest, count = self.usable_rows()
         if count == 0:
             raise ValueError("The replay buffer is empty: collect some steps with learn() before training")
-        rows = np.random.randint(0, count, size=batch_size)
+        rows = _random_below(count, batch_size)
         return self._gather((rows + oldest) % self.buffer_size if self.optimize_memory_usage else rows, env)
 
     def _gather(self, rows: np.ndarray, normalizer: VecNormalize | None) -> Transitions:
         # A cell is row × n_envs + environment. `take` on one index is several times faster than indexing with two.
-        cells = rows if self.n_envs == 1 else rows * self.n_envs + np.random.randint(0, self.n_envs, size=len(rows))
+        cells = rows if self.n_envs == 1 else rows * self.n_envs + _random_below(self.n_envs, len(rows))
         if self.n_steps == 1:
             rewards, last, discounts = self._normalize_reward(self.rewards.take(cells), normalizer), cells, self.gamma
         else:
@@ -236,12 +235,15 @@ class TransitionBuffer(ReplayBuffer):
         """Copy whatever a subclass stores beside a step."""
 
 
+def _random_below(bound: int, size: int) -> np.ndarray:
+    return (np.random.random(size) * bound).astype(np.intp)  # Several times faster than randint.
+
+
 def take(storage: Any, cells: np.ndarray) -> Any:
     """Read cells from an array of shape (rows, environments, ...), or from a dictionary of them."""
     if isinstance(storage, dict):
         return {key: take(part, cells) for key, part in storage.items()}
-    shape = storage.shape
-    return storage.reshape(math.prod(shape[:2]), *shape[2:]).take(cells, axis=0)
+    return storage.reshape((-1, *storage.shape[2:])).take(cells, 0)
 
 
 def _write(storage: Any, row: int, value: Any) -> None:

@@ -4,7 +4,6 @@ from copy import deepcopy
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
-import numpy as np
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn

@@ -48,7 +48,9 @@ class MultiInputExtractor(BaseFeaturesExtractor):
         self, observation_space: spaces.Space, cnn_output_dim: int = 128, normalized_image: bool = False
     ) -> None:
         if not isinstance(observation_space, spaces.Dict):
-            raise ValueError(f"A MultiInput policy needs Dict observations, got {observation_space}: use the Mlp policy")
+            raise ValueError(
+                f"A MultiInput policy needs Dict observations, got {observation_space}: use the Mlp policy"
+            )
         images = {key for key, part in observation_space.items() if is_image_space(part, False, normalized_image)}
         sizes = [
             cnn_output_dim if key in images else get_flattened_obs_dim(part) for key, part in observation_space.items()

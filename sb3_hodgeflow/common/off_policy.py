@@ -45,6 +45,7 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
     # True from the choice of an action until its transition is stored, and so after any interruption in between.
     _mid_step = False
     _trained_normalized = False
+    _log_steps: int | None = None  # Since the last end of an episode or forced log. None while logging is off.
 
     # Construction. `load` sets attributes and then calls `_setup_model`, so that is where the checks are.
 
@@ -124,6 +125,10 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
     def _buffer_settings(self) -> dict[str, Any]:
         """How the model's own settings reach the buffer."""
         return {"n_steps": self.n_steps, "gamma": self.gamma}
+
+    def _configure_buffer(self) -> None:
+        if isinstance(self.replay_buffer, (TransitionBuffer, NStepReplayBuffer)):
+            vars(self.replay_buffer).update(self._buffer_settings())
 
     def _make_buffer(self, size: int) -> ReplayBuffer:
         kind: Any = self.replay_buffer_class or self.default_buffer_class
@@ -220,7 +225,7 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         if reset_num_timesteps or self._last_obs is None or self._mid_step:
             self._start_episodes()
         self._trained_normalized = self._vec_normalize_env is not None
-        self._log_steps: int | None = None
+        self._log_steps = None
         # OffPolicyAlgorithm's version adds only a cruder form of `end_episodes`, and action noise.
         result = super(OffPolicyAlgorithm, self)._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
@@ -330,11 +335,10 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         """
         own = self.replay_buffer
         loaded = replay.adopt(load_from_pkl(path, self.verbose), own, self._make_buffer)
-        if isinstance(loaded, (TransitionBuffer, NStepReplayBuffer)):
-            vars(loaded).update(self._buffer_settings())
         if isinstance(loaded, HerReplayBuffer):
             loaded.env = self.env
         loaded.device, loaded.handle_timeout_termination = self.device, own.handle_timeout_termination
         self.replay_buffer = loaded
+        self._configure_buffer()
         if truncate_last_traj:
             self._last_obs = None

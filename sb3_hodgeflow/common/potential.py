@@ -1,4 +1,4 @@
-"""What HFPS adds to a Q-learner: fit the potential, then gate the TD error."""
+"""What HFPS adds to a TD learner: fit the potential, then gate the TD error."""
 
 from typing import Any
 
@@ -7,14 +7,14 @@ from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
 from sb3_hodgeflow.common.optimization import GuardedSteps
-from sb3_hodgeflow.common.q_learner import Potentials, QLearner, Statistics
 from sb3_hodgeflow.common.schedules import learning_rate_schedule
+from sb3_hodgeflow.common.td_learner import Potentials, Statistics, TDLearner
 from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS, apply_differential
 from sb3_hodgeflow.hodge.gate import gate, rms
 
 
-class PotentialLearner(QLearner):
-    """Mixin for a Q-learner whose policy has ``potential_net`` and ``potential_optimizer``. See ``HFPS``."""
+class PotentialLearner(TDLearner):
+    """Mixin for a TD learner whose policy has ``potential_net`` and ``potential_optimizer``. See ``HFPS``."""
 
     topo_weight: float
     gate_power: float

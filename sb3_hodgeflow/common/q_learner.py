@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,20 +15,15 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule, polyak_update
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
-from sb3_hodgeflow.common.off_policy import ReplayAlgorithm
 from sb3_hodgeflow.common.optimization import GuardedSteps
 from sb3_hodgeflow.common.policies import QCnnPolicy, QMultiInputPolicy, QPolicy
 from sb3_hodgeflow.common.replay import as_transitions
 from sb3_hodgeflow.common.spaces import map_observations
+from sb3_hodgeflow.common.td_learner import Potentials, Statistics, TDLearner
 from sb3_hodgeflow.hodge.gate import rms
 
-#: Values to log from one update, by TensorBoard tag.
-Statistics = dict[str, Any]
-#: Evaluates a potential network on a minibatch, giving u(s) and u(s′).
-Potentials = Callable[[th.nn.Module], tuple[th.Tensor, th.Tensor]]
 
-
-class QLearner(ReplayAlgorithm, DQN):  # type: ignore[misc]
+class QLearner(TDLearner, DQN):  # type: ignore[misc]
     """DQN with the paper's defaults. It takes the arguments of SB3's ``DQN``, and ``double_q``.
 
     :param double_q: choose the next action with the online network (Double Q-learning)
@@ -90,17 +84,9 @@ class QLearner(ReplayAlgorithm, DQN):  # type: ignore[misc]
         self.exploration_fraction = check_range("exploration_fraction", self.exploration_fraction, 0, 1)
         self.exploration_initial_eps = check_range("exploration_initial_eps", self.exploration_initial_eps, 0, 1)
         self.exploration_final_eps = check_range("exploration_final_eps", self.exploration_final_eps, 0, 1)
-        self.max_grad_norm = check_range("max_grad_norm", self.max_grad_norm, 0, open_low=True)
-        self.td_clip = check_range("td_clip", self.td_clip, 0, open_low=True)
         self.double_q = bool(check_choice("double_q", self.double_q, (False, True)))
 
     def _setup_model(self) -> None:
-        if not issubclass(self.policy_class, self.policy_aliases[name := next(iter(self.policy_aliases))]):
-            base = self.policy_aliases[name]
-            raise ValueError(
-                f"{type(self).__name__} cannot use {self.policy_class.__name__}: pass a name such as {name!r}, "
-                f"or a subclass of {base.__module__}.{base.__name__}"
-            )
         super()._setup_model()
         self._create_aliases()
         self.exploration_schedule = (
@@ -186,30 +172,6 @@ class QLearner(ReplayAlgorithm, DQN):  # type: ignore[misc]
 
     # Learning
 
-    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
-        """Make ``gradient_steps`` updates. The ``hodge/*`` tags are means over the updates since the last log."""
-        self._set_learning_rates()
-        logger = self.logger
-        for statistics in self._run_updates(int(gradient_steps), int(batch_size or self.batch_size)):
-            for tag, value in statistics.items():
-                logger.record_mean(tag, value)
-            self._n_updates += 1
-        logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-
-    def _set_learning_rates(self) -> None:
-        self._update_learning_rate(self.policy.optimizer)
-
-    def _run_updates(self, gradient_steps: int, batch_size: int) -> list[Statistics]:
-        self.policy.set_training_mode(True)
-        steps = GuardedSteps(self.max_grad_norm, self.num_timesteps)
-        updates = [self._update(batch_size, steps) for _ in range(gradient_steps)]
-        steps.finish()
-        if not updates:
-            return []
-        values = th.stack([value.float() for update in updates for value in update.values()])
-        rows = values.view(len(updates), -1).tolist()  # One transfer from the device.
-        return [dict(zip(updates[0], row, strict=True)) for row in rows]
-
     def _update(self, batch_size: int, steps: GuardedSteps) -> Statistics:
         batch = as_transitions(self.replay_buffer.sample(batch_size, env=self._vec_normalize_env), self.gamma)
         q_values = self._taken(self.policy.q_net(batch.observations), batch.actions)
@@ -249,11 +211,6 @@ class QLearner(ReplayAlgorithm, DQN):  # type: ignore[misc]
         # The gradient of ½ mean (Q − stop_gradient(Q + δ_eff))², without the rounding of Q + δ_eff.
         steps.step(self.policy.optimizer, -(weights * effective * q_values).mean(), "Q-network")
         return {"train/loss": 0.5 * rms(effective) ** 2, **statistics}
-
-    def _steer(
-        self, clipped: th.Tensor, potentials: Potentials, discounts: Any, terminated: th.Tensor, steps: GuardedSteps
-    ) -> tuple[th.Tensor, Statistics]:
-        return clipped, {}
 
 
 def dqn_arguments(arguments: dict[str, Any]) -> dict[str, Any]:

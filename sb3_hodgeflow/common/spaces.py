@@ -45,15 +45,12 @@ def from_zero(observations: Any, space: spaces.Space) -> Any:
 
 def check_finite(values: Any, what: str, step: int | None = None) -> None:
     """Raise a ``ValueError`` if an array, or any in a dictionary, holds NaN or infinity."""
+    if type(values) is np.ndarray and values.size <= 128 and math.isfinite(sum(values.ravel().tolist())):
+        return  # For a few values, this is several times faster than NumPy.
     if isinstance(values, dict):
         for key, value in values.items():
             check_finite(value, f"{what} {key!r}", step)
-        return
-    values = np.asarray(values)
-    # The sum is a shortcut: for a few values it is several times faster than NumPy.
-    if values.dtype.kind != "f" or (values.size <= 128 and math.isfinite(sum(values.ravel().tolist()))):
-        return
-    if not np.isfinite(values).all():
+    elif (array := np.asarray(values)).dtype.kind == "f" and not np.isfinite(array).all():
         raise not_finite(what, step)
 
 

@@ -58,7 +58,7 @@ def make_task(task: str, regime: str, **kwargs: Any) -> gym.Env:
     if wrapper is HoldLastAction:
         wrapper_kwargs.setdefault("default_action", spec.no_op)
 
-    env = load_env_creator(spec.entry_point)(**kwargs)
+    env: Any = load_env_creator(spec.entry_point)(**kwargs)
     if spec.levels is not None:
         env = ActionGrid(_FloatReward(env), spec.levels)
     return env if wrapper is None else wrapper(env, **wrapper_kwargs)

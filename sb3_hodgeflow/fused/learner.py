@@ -6,7 +6,8 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_hodgeflow._checks import check_choice
-from sb3_hodgeflow.common.q_learner import QLearner, Statistics
+from sb3_hodgeflow.common.q_learner import QLearner
+from sb3_hodgeflow.common.td_learner import Statistics
 from sb3_hodgeflow.fused.support import find_obstacle
 from sb3_hodgeflow.fused.threads import one_thread
 from sb3_hodgeflow.fused.update import FusedUpdate
@@ -69,7 +70,7 @@ class FusedQLearner(QLearner):
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         update = self._fused_update
         shortcut = n_envs == 1 and self.num_timesteps >= learning_starts and self._predicts_as_usual()
-        if not (shortcut and update is not None and update.can_act(self.policy)):
+        if not (shortcut and update is not None and update.holds_weights()):
             return super()._choose_actions(learning_starts, n_envs)
         actions = self._explore(update.act_once(self._last_obs, self.num_timesteps), self.exploration_rate)
         return actions, actions

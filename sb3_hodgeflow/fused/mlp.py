@@ -39,6 +39,7 @@ class FlatMLP:
         self.weight_gradients, self.bias_gradients = gradients[::2], gradients[1::2]
         self.is_relu = [isinstance(layer, nn.ReLU) for layer in list(layers)[1::2]]
         self._hidden = [(w.T, b, relu) for w, b, relu in zip(self.weights, self.biases, self.is_relu, strict=False)]
+        self._last = self.weights[-1].T, self.biases[-1]
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """Forward pass without shared scratch arrays, so any batch size and any thread may use it."""
@@ -46,7 +47,7 @@ class FlatMLP:
             inputs = inputs.dot(weight)
             inputs += bias
             inputs = np.maximum(inputs, _ZERO) if is_relu else np.tanh(inputs)
-        return inputs.dot(self.weights[-1].T) + self.biases[-1]
+        return inputs.dot(self._last[0]) + self._last[1]
 
 
 class Pass:
@@ -56,7 +57,6 @@ class Pass:
         self._mlp = mlp
         widths = [len(bias) for bias in mlp.biases]
         self._outputs = [aligned_zeros(rows, width) for width in widths]
-        self._errors = [aligned_zeros(rows, width) for width in widths[:-1]]
         # np.maximum is several times faster against an array of zeros than against the scalar.
         zeros, active = aligned_zeros(rows * max(widths)), np.zeros(rows * max(widths), dtype=bool)
         self._zeros = [zeros[: rows * width].reshape(rows, width) for width in widths]
@@ -71,7 +71,7 @@ class Pass:
         self._inputs = inputs
         for weight, bias, outputs, zeros, is_relu in self._plan:
             np.matmul(inputs, weight, outputs)
-            np.add(outputs, bias, outputs)
+            outputs += bias
             if is_relu:
                 np.maximum(outputs, zeros, out=outputs)
             elif is_relu is not None:
@@ -87,8 +87,9 @@ class Pass:
             np.matmul(error.T, inputs, mlp.weight_gradients[layer])
             self._ones.dot(error, mlp.bias_gradients[layer])
             if layer:
-                error = error.dot(mlp.weights[layer], self._errors[layer - 1])
-                if mlp.is_relu[layer - 1]:
-                    error *= np.greater(inputs, _ZERO, self._active[layer - 1])
-                else:
-                    error *= 1.0 - inputs * inputs
+                is_relu = mlp.is_relu[layer - 1]
+                slope = np.greater(inputs, _ZERO, self._active[layer - 1]) if is_relu else 1.0 - inputs * inputs
+                # The activations are spent, and still in the cache, so the error takes their place.
+                # `matmul` skips the zeroing that `dot` does first, but avoids BLAS for an outer product.
+                error = (np.dot if error.shape[1] == 1 else np.matmul)(error, mlp.weights[layer], inputs)
+                error *= slope

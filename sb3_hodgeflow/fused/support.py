@@ -105,8 +105,7 @@ class NetworkWatch:
         self._ids, self._addresses = list(map(id, self._known)), list(map(th.Tensor.data_ptr, self._parameters))
 
     def unchanged(self) -> bool:
-        return (
-            not any(self._hooks)
-            and list(map(id, chain(*self._members))) == self._ids
-            and list(map(th.Tensor.data_ptr, self._parameters)) == self._addresses
-        )
+        return not any(self._hooks) and list(map(id, chain(*self._members))) == self._ids and self.same_memory()
+
+    def same_memory(self) -> bool:
+        return list(map(th.Tensor.data_ptr, self._parameters)) == self._addresses

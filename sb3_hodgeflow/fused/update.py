@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from sb3_hodgeflow.common.buffers import TransitionBuffer, Transitions
-from sb3_hodgeflow.common.q_learner import Statistics
 from sb3_hodgeflow.common.replay import as_transitions
 from sb3_hodgeflow.common.spaces import check_finite, not_finite
+from sb3_hodgeflow.common.td_learner import Statistics
 from sb3_hodgeflow.fused.adam import FlatAdam
 from sb3_hodgeflow.fused.encoding import Encoder
 from sb3_hodgeflow.fused.mlp import FlatMLP, Pass, aligned_zeros
@@ -37,6 +37,10 @@ class FusedUpdate:
     def can_act(self, policy: Any) -> bool:
         return policy is self._policy and policy._modules == self._networks and self._watches["q_net"].unchanged()
 
+    def holds_weights(self) -> bool:
+        """The part of :meth:`can_act` that is cheap enough for every step. The rest waits for the next update."""
+        return self._watches["q_net"].same_memory()
+
     def is_current(self, model: Any) -> bool:
         """Whether the networks and optimisers that the next update uses still are views of these arrays."""
         policy, watches = model.policy, self._watches
@@ -49,7 +53,7 @@ class FusedUpdate:
 
     def act_once(self, observation: np.ndarray, step: int | None = None) -> np.ndarray:
         """The greedy action, in an array of shape (1,), for one observation that is known to be sound."""
-        outputs = self._q(self._encode(observation, 1)[0]).tolist()
+        outputs = self._q(self._encode(observation, 1).ravel()).tolist()
         if not math.isfinite(sum(outputs)):
             raise not_finite("Q-value", step)
         if self._dueling:

@@ -49,7 +49,7 @@ class R2D2(RecurrentQLearner):
 
 
 class RecurrentHFPS(PotentialLearner, RecurrentQLearner):
-    """R2D2 with the potential and gate of ``HFPS``, whose arguments these are. The potential reads the LSTM's output."""
+    """R2D2 with the potential and gate of ``HFPS``, and their arguments. The potential reads the LSTM's output."""
 
     algorithm_name = "RecurrentHFPS"
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {

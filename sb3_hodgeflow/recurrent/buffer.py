@@ -144,7 +144,9 @@ class SequenceBuffer(TransitionBuffer):
         burn_starts = (cells - burn_lengths * self.n_envs) % self.dones.size
         burn_cells = self._runs(burn_starts, burn_lengths)
         burn_in = Steps(
-            self._normalize_obs(take(self.observations, burn_cells), env), self._actions_before(burn_cells), burn_lengths
+            self._normalize_obs(take(self.observations, burn_cells), env),
+            self._actions_before(burn_cells),
+            burn_lengths,
         )
 
         # The last transition's target looks n_steps ahead, and the last step is followed by one more observation.
@@ -154,7 +156,9 @@ class SequenceBuffer(TransitionBuffer):
         step_cells = self._runs(cells, lengths)
         observations, previous_actions = take(self.observations, step_cells), self._actions_before(step_cells)
         last = step_cells[ends - 2]
-        map_observations(lambda steps, after: steps.__setitem__(ends - 1, after), observations, self.observations_after(last))
+        map_observations(
+            lambda steps, after: steps.__setitem__(ends - 1, after), observations, self.observations_after(last)
+        )
         previous_actions[ends - 1] = self._action_numbers(last)
 
         current = _ranges(ends - lengths, counts)

@@ -10,8 +10,9 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
 from sb3_hodgeflow.common.optimization import GuardedSteps
-from sb3_hodgeflow.common.q_learner import QLearner, Statistics
+from sb3_hodgeflow.common.q_learner import QLearner
 from sb3_hodgeflow.common.spaces import map_observations
+from sb3_hodgeflow.common.td_learner import Statistics
 from sb3_hodgeflow.recurrent.buffer import SequenceBuffer, Sequences, Steps
 from sb3_hodgeflow.recurrent.policies import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
 from sb3_hodgeflow.recurrent.rescaling import squash, unsquash
@@ -92,7 +93,11 @@ class RecurrentQLearner(QLearner):
     def _buffer_settings(self) -> dict[str, Any]:
         names = ("sequence_length", "burn_in", "priority_exponent", "importance_exponent")
         state_shape = self.policy.state_shape if self.stored_state else None
-        return {**super()._buffer_settings(), **{name: getattr(self, name) for name in names}, "state_shape": state_shape}
+        return {
+            **super()._buffer_settings(),
+            **{name: getattr(self, name) for name in names},
+            "state_shape": state_shape,
+        }
 
     # Acting
 
@@ -147,7 +152,9 @@ class RecurrentQLearner(QLearner):
             potential = network(summaries.detach()).flatten()
             return potential.index_select(0, batch.current), potential.index_select(0, batch.following)
 
-        statistics = self._step_q(q_values, td_error, potentials, batch.discounts, batch.terminated, steps, batch.weights)
+        statistics = self._step_q(
+            q_values, td_error, potentials, batch.discounts, batch.terminated, steps, batch.weights
+        )
         if self.priority_exponent > 0:
             steps.finish()  # A priority must not be NaN, and reading the errors waits for the device anyway.
             self.replay_buffer.update_priorities(batch, td_error.cpu().numpy())

@@ -46,7 +46,10 @@ class MlpLstmPolicy(QPolicy):
         previous_action: bool = False,
         **kwargs: Any,
     ) -> None:
-        self.state_shape = check_count("n_lstm_layers", n_lstm_layers), check_count("lstm_hidden_size", lstm_hidden_size)
+        self.state_shape = (
+            check_count("n_lstm_layers", n_lstm_layers),
+            check_count("lstm_hidden_size", lstm_hidden_size),
+        )
         self.previous_action = bool(check_choice("previous_action", previous_action, (False, True)))
         self._recurrent_arguments: dict[str, Any] = {
             "encoder_size": check_count("encoder_size", encoder_size),
@@ -77,7 +80,9 @@ class MlpLstmPolicy(QPolicy):
         if episode_start is None:
             return tuple(state)
         if np.size(episode_start) not in (1, n_envs):
-            raise ValueError(f"episode_start must have one entry for each of {n_envs} observation(s), got {episode_start}")
+            raise ValueError(
+                f"episode_start must have one entry for each of {n_envs} observation(s), got {episode_start}"
+            )
         continues = np.logical_not(episode_start).reshape(1, -1, 1)
         return tuple(part * continues for part in state)
 
@@ -101,7 +106,9 @@ class MlpLstmPolicy(QPolicy):
         state = self.starting_state(len(first), state, episode_start)
         hidden, cell, *last = (th.as_tensor(part, dtype=th.float32, device=first.device) for part in state)
         with th.no_grad():
-            q_values, (hidden, cell) = self.q_net(observations, last[0].view(-1).long() if last else None, (hidden, cell))
+            q_values, (hidden, cell) = self.q_net(
+                observations, last[0].view(-1).long() if last else None, (hidden, cell)
+            )
         actions = greedy_indices(q_values).cpu().numpy() + int(self.action_space.start)
         state = self.remember((hidden.cpu().numpy(), cell.cpu().numpy()), actions)
         return (actions if vectorized else actions.squeeze(0)), state

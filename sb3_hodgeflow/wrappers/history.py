@@ -9,7 +9,7 @@ from gymnasium import spaces
 from sb3_hodgeflow._checks import check_count, check_range
 
 # Larger changes saturate. It is far above anything real, and keeps the observation space bounded.
-_LIMIT = 10.0
+_LIMIT = 20.0
 
 
 class ObservationHistory(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -17,9 +17,9 @@ class ObservationHistory(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     The vector is the flattened observation, then one block for each earlier step, the latest first:
 
-    - for each ``Box`` component its change c over that step, as ``asinh(c / resolution) / 4``. This is linear
-      below ``resolution`` and logarithmic above, so changes of very different sizes all reach a network at
-      a usable scale, and the wrapper needs no statistics
+    - for each ``Box`` component its change c over that step, as ``asinh(c / scale)``. This magnifies
+      small changes linearly and compresses large ones, so changes of very different sizes all reach a network
+      at a usable size, and the wrapper needs no statistics
     - for each discrete component, its one-hot value before that step
     - the action: one-hot if discrete, scaled to [−1, 1] if a bounded ``Box``, otherwise its ``asinh``
     - with ``rewards``, ``asinh`` of the reward
@@ -33,16 +33,14 @@ class ObservationHistory(gym.Wrapper, gym.utils.RecordConstructorArgs):
     :param env: an environment whose observation is a vector, a discrete value, or a Dict or Tuple of those
     :param length: how many earlier steps to keep. With 0 the observation is only flattened
     :param rewards: whether to keep rewards too
-    :param resolution: about the smallest change in a component that matters
+    :param scale: the size of change at which the transform turns from linear to logarithmic
     """
 
-    def __init__(self, env: gym.Env, length: int, *, rewards: bool = False, resolution: float = 1e-3) -> None:
+    def __init__(self, env: gym.Env, length: int, *, rewards: bool = False, scale: float = 0.02) -> None:
         self.length = check_count("length", length, 0)
         self._rewards = bool(rewards)
-        self._resolution = check_range("resolution", resolution, 1e-30, 1e30)
-        gym.utils.RecordConstructorArgs.__init__(
-            self, length=self.length, rewards=self._rewards, resolution=self._resolution
-        )
+        self._scale = check_range("scale", scale, 1e-30, 1e30)
+        gym.utils.RecordConstructorArgs.__init__(self, length=self.length, rewards=self._rewards, scale=self._scale)
         gym.Wrapper.__init__(self, env)
 
         self._inner_observations, self._inner_actions = env.observation_space, env.action_space
@@ -79,7 +77,7 @@ class ObservationHistory(gym.Wrapper, gym.utils.RecordConstructorArgs):
         observation, reward, terminated, truncated, info = self.env.step(action)
         earlier, self._frame = self._frame, _flatten(self._inner_observations, observation)
         if self.length:
-            change = np.arcsinh((self._frame - earlier) / self._resolution) / 4
+            change = np.arcsinh((self._frame - earlier) / self._scale)
             parts = [np.where(self._continuous, change, earlier), taken]
             if self._rewards:
                 parts.append(np.arcsinh([float(reward)]))

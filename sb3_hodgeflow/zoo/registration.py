@@ -41,16 +41,16 @@ def register() -> None:
     from sb3_hodgeflow.zoo.search import SPACES
 
     # Everything that can fail comes before the first change.
-    classes = {name: getattr(sb3_hodgeflow, attribute) for name, attribute in ALGORITHMS.items() if hasattr(sb3_hodgeflow, attribute)}
+    classes = {name: getattr(sb3_hodgeflow, attribute) for name, attribute in ALGORITHMS.items()}
     original = ExperimentManager.__init__
     signature = inspect.signature(original)
     if not {"algo", "config"} <= signature.parameters.keys():
         raise RuntimeError("This RL Zoo's ExperimentManager has no algo and config arguments: install rl_zoo3 2.9")
 
     for name, algorithm in classes.items():
-        if ALGOS.setdefault(name, algorithm) is algorithm and name in SPACES:
+        if ALGOS.setdefault(name, algorithm) is algorithm:
             HYPERPARAMS_SAMPLER.setdefault(name, SPACES[name].sample)
-            HYPERPARAMS_CONVERTER.setdefault(name, SPACES[name].convert)
+            HYPERPARAMS_CONVERTER.setdefault(name, SPACES[name].convert)  # type: ignore[arg-type]
 
     @functools.wraps(original)
     def with_default_config(*args: Any, **kwargs: Any) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
+from sb3_hodgeflow.zoo import search_actor_critic
 
 Settings = dict[str, Any]
 
@@ -69,13 +70,14 @@ def _hfps_lstm(trial: Any) -> None:
 def _convert(params: Settings) -> Settings:
     settings = dict(params)
     settings["gamma"] = 1 - settings.pop("one_minus_gamma")
-    policy = {name: settings.pop(name) for name in ("dueling", "lstm_hidden_size") if name in settings}
+    policy: Settings = {name: settings.pop(name) for name in ("dueling", "lstm_hidden_size") if name in settings}
     if "width" in settings:
         policy["net_arch"] = [settings.pop("width")] * 2
     return {**settings, "policy_kwargs": policy}
 
 
 SPACES = {
+    "hodge_ac": SearchSpace(search_actor_critic.suggest, search_actor_critic.convert),
     "hfps": SearchSpace(_hfps, _convert),
     "hfps_lstm": SearchSpace(_hfps_lstm, _convert),
     **dict.fromkeys(("double_dqn", "dueling_dqn"), SearchSpace(_feedforward, _convert)),

@@ -219,7 +219,11 @@ class Breaks(Counter):
     def step(self, action):
         observation, reward, *rest = super().step(action)
         if self.total == self.at:
-            return (observation * math.nan, reward, *rest) if self.part == "observation" else (observation, math.inf, *rest)
+            return (
+                (observation * math.nan, reward, *rest)
+                if self.part == "observation"
+                else (observation, math.inf, *rest)
+            )
         return observation, reward, *rest
 
 

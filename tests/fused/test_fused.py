@@ -125,7 +125,10 @@ def replace_optimizer(model):
 
 
 CHANGES = {
-    "set_parameters": (lambda model: model.set_parameters(make("HFPS", seed=9, policy_kwargs=STEADY_ADAM).learn(30).get_parameters()), True),
+    "set_parameters": (
+        lambda model: model.set_parameters(make("HFPS", seed=9, policy_kwargs=STEADY_ADAM).learn(30).get_parameters()),
+        True,
+    ),
     "load_from_vector": (scale_weights, True),
     "to": (lambda model: model.policy.to(th.float16).to(th.float32), True),
     "layer": (replace_layer, True),

@@ -30,7 +30,9 @@ def test_whole_update_by_hand():
     # δ_res = (1.35, 0.7); q = 1 − √2.3125 / 5 = 0.695862; λ = 0.5 q² = 0.242112.
     # δ_raw = (2.673149, 3.830522), of length 4.671042, so δ_eff = (2.861405, 4.100286).
     sgd = {"optimizer_class": th.optim.SGD}
-    model = linear_model(policy_kwargs=sgd, td_clip=4, potential_steps=2, learning_rate=0.01, potential_learning_rate=0.1)
+    model = linear_model(
+        policy_kwargs=sgd, td_clip=4, potential_steps=2, learning_rate=0.01, potential_learning_rate=0.1
+    )
     set_linear(model.policy.potential_net.layers[0], [[0.0]], [0.0])
     model.train(1)
 
@@ -101,7 +103,7 @@ def test_without_the_potential_the_gradient_is_dqns(fused, n_steps):
         setattr(theirs.replay_buffer, name, getattr(ours.replay_buffer, name))
     for model in (ours, theirs):
         record_logs(model)
-        np.random.seed(1)
+        model.replay_buffer.sample = lambda *_, env, buffer=model.replay_buffer: buffer._get_samples(np.arange(28, 60))
         model.train(gradient_steps=1, batch_size=32)
     gradients = [[parameter.grad for parameter in model.q_net.parameters()] for model in (ours, theirs)]
     assert_same(*gradients, rtol=1e-4, atol=1e-7)

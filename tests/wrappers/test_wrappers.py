@@ -9,7 +9,9 @@ from gymnasium.envs.registration import EnvSpec
 from sb3_hodgeflow.wrappers import ActionGrid, HoldLastAction, NoisyObservation, ObservationHistory, StickyObservation
 from tests.helpers import Counter, Noise
 
-MIXED = spaces.Dict(a=spaces.Box(-1, 1, (2,), np.float64), b=spaces.Discrete(3, start=1), c=spaces.MultiDiscrete([2, 3]))
+MIXED = spaces.Dict(
+    a=spaces.Box(-1, 1, (2,), np.float64), b=spaces.Discrete(3, start=1), c=spaces.MultiDiscrete([2, 3])
+)
 OBSERVATION_WRAPPERS = [
     lambda env: NoisyObservation(env, 0.5),
     lambda env: StickyObservation(env, 0.5),
@@ -76,9 +78,9 @@ def test_sticky_components_keep_their_last_shown_value_independently():
 
 
 def test_history_by_hand():
-    env = ObservationHistory(Counter(), 2, rewards=True, resolution=0.5)
+    env = ObservationHistory(Counter(), 2, rewards=True, scale=0.5)
     start, first, second, third = run(env, [1, 0, 0])
-    change = math.asinh(2) / 4
+    change = math.asinh(2)
     blocks = [[0, change, *action, math.asinh(t + 1)] for t, action in enumerate([[0, 1], [1, 0], [1, 0]])]
     assert start.tolist() == [0] * 12
     assert first == pytest.approx([0, 1, *blocks[0], 0, 0, 0, 0, 0])
@@ -141,7 +143,7 @@ def test_arguments_survive_a_json_round_trip():
     env = ActionGrid(gym.make("Pendulum-v1"), np.array([3]))
     env = HoldLastAction(env, max_hold_steps=np.int64(2), default_action=np.int64(1))
     env = StickyObservation(NoisyObservation(env, 0.3, np.float32(0.5)), 0.4)
-    env = ObservationHistory(env, 2.0, rewards=True, resolution=0.1)
+    env = ObservationHistory(env, 2.0, rewards=True, scale=0.1)
     rebuilt = gym.make(EnvSpec.from_json(env.spec.to_json()))
     actions = [3, 2, 3, 3, 3, 0] * 3
     np.testing.assert_equal(run(rebuilt, actions), run(env, actions))

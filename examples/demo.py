@@ -1,0 +1,48 @@
+"""Train HFPS on a CartPole whose velocities are hidden, with a two-step window as its memory."""
+
+import argparse
+import shlex
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import rl_zoo3.import_envs  # noqa: F401 (registers CartPoleNoVel-v1)
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
+
+from sb3_hodgeflow import HFPS
+from sb3_hodgeflow.wrappers import ObservationHistory
+
+
+def make_env() -> gym.Env:
+    return Monitor(ObservationHistory(gym.make("CartPoleNoVel-v1"), length=2))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=float, default=5e4)
+    parser.add_argument("--logdir", default="runs")
+    args = parser.parse_args()
+
+    model = HFPS(
+        "MlpPolicy",
+        make_env(),
+        learning_rate="lin_2e-3",
+        n_steps=8,
+        double_q=True,
+        target_update_interval=100,
+        exploration_fraction=0.15,
+        exploration_final_eps=0.02,
+        policy_kwargs={"net_arch": [64, 64], "dueling": True},
+        tensorboard_log=args.logdir,
+        seed=0,
+    )
+    model.learn(args.steps, progress_bar=True)
+    mean, deviation = evaluate_policy(model, make_env(), n_eval_episodes=20)
+    print(f"Greedy return over 20 episodes: {mean:.0f} ± {deviation:.0f}, out of 500")
+    tensorboard = str(Path(sys.executable).with_name("tensorboard"))
+    print(f"To see hodge/residual_norm, run: {shlex.join([tensorboard, '--logdir', args.logdir])}")
+
+
+if __name__ == "__main__":
+    main()
