@@ -126,6 +126,10 @@ def _resolve(request: Config, scratch: Path) -> Config:
         hyperparams["env_wrapper"] = wrappers
     if "policy" not in hyperparams:
         raise ValueError(f"{source} gives {algo} no policy for {env_id}: add one, such as policy: MlpPolicy")
+    # The Zoo's own default for ppo_lstm says MlpPolicy, which a recurrent algorithm does not have.
+    aliases, recurrent = ALGOS[algo].policy_aliases, hyperparams["policy"].replace("Policy", "LstmPolicy")
+    if hyperparams["policy"] not in aliases and recurrent in aliases:
+        hyperparams["policy"] = recurrent
 
     spec = gym.spec(env_id)
     registration = {key: getattr(spec, key) for key in ("entry_point", "kwargs", "max_episode_steps")}

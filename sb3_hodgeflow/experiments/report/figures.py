@@ -44,6 +44,7 @@ def pictures(measures: Measures) -> Iterator[Picture]:
     columns = [name for name in ("return", "cauc", "train_seconds", _RESIDUAL, _UNFITTED) if name in curves]
     by_step = curves.groupby(["task", "algo", "step"], sort=False)[columns]
     means = by_step.mean().join(by_step.std().add_suffix("_std")).reset_index()
+    means["train_seconds"] = by_step.median()["train_seconds"].to_numpy()  # One suspended run would bend a mean.
 
     def lines(x: str, y: str, xlabel: str, ylabel: str, data: pd.DataFrame = means) -> bytes:
         return _panels(data, styles, lambda axes, task: _lines(axes, task, styles, x, y), xlabel, ylabel)
@@ -61,7 +62,7 @@ def pictures(measures: Measures) -> Iterator[Picture]:
     if means["return_std"].notna().any():
         note = "The standard deviation of the return over seeds. Lower is more repeatable."
         yield Picture("spread", "Spread across seeds", note, lines("step", "return_std", _STEPS, "standard deviation"))
-    note = "The same returns against the mean time spent training, without evaluation."
+    note = "The same returns against the median time spent training, without evaluation."
     yield Picture("wall_time", "Return against wall time", note, lines("train_seconds", "return", "seconds", "return"))
     if _RESIDUAL in means and not (logged := means.dropna(subset=_RESIDUAL)).empty:
         note = (

@@ -82,13 +82,15 @@ def sections(measures: Measures, plan: Plan) -> list[Section]:
         Section(
             "Probability of improvement",
             f"The chance that a run of {reference} beats a run of the other agent, averaged over the tasks that both "
-            "ran, with a 95% stratified bootstrap interval. The verdict also needs a permutation test to agree.",
+            "ran, with a 95% stratified bootstrap interval. Wins on some tasks cancel losses on others. The verdict "
+            "also needs a permutation test to agree, as the interval is too narrow with few runs.",
             [_improvement(measures.improvement)],
         ),
         Section(
             "Training time",
-            "Mean wall time of a run in seconds, without start-up and evaluation. It depends on the machine's load.",
-            _grids(summary, lambda row: _number(row.train_seconds)),
+            "Mean wall time of a run in seconds, without start-up and evaluation. CPU time, in brackets, depends less "
+            "on what else the machine was doing.",
+            _grids(summary, lambda row: f"{_number(row.train_seconds)} ({_number(row.train_cpu_seconds)})"),
         ),
         Section("Protocol", "Every agent on a task gets the same steps and evaluation episodes.", [_protocol(plan)]),
     ]
