@@ -1,7 +1,7 @@
 # The settings are those of hyperparams/. The timed agents on CartPoleNoVel are in memory_speed.yml.
 title: Tasks that need memory
 gym_packages: [popgym]
-seeds: 3
+seeds: [10, 11, 12]
 eval_episodes: 5
 final_episodes: 30
 algos:

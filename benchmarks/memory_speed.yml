@@ -1,6 +1,6 @@
 # Each agent has the settings, and the number of steps, of its RL Zoo file. Run it with nothing else on the machine.
 title: Time to solve CartPole without velocities
-seeds: 3
+seeds: [10, 11, 12]
 eval_freq: 10000
 eval_episodes: 10
 final_episodes: 30

@@ -10,8 +10,10 @@ CartPoleNoVel-v1:
   policy_kwargs: "dict(encoder_size=32, lstm_hidden_size=32)"
   n_envs: 8
   train_freq: 2
-  sequence_length: 12
-  batch_size: 24
+  sequence_length: 8
+  # The state starts at zero, and velocities take a few steps to infer, so those steps stay out of the loss.
+  burn_in: 4
+  double_q: true
   n_steps: 5
   learning_rate: lin_3e-3
   target_update_interval: 400

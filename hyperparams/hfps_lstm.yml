@@ -11,7 +11,8 @@ CartPoleNoVel-v1:
     policy_kwargs: "dict(encoder_size=32, lstm_hidden_size=32)"
     n_envs: 8
     train_freq: 2
-    sequence_length: 8
+    sequence_length: 16
+    batch_size: 16
     burn_in: 4
     learning_rate: lin_3e-3
     target_update_interval: 400
@@ -30,5 +31,3 @@ popgym-RepeatPreviousEasy-v0: &popgym
 popgym-RepeatFirstEasy-v0:
   <<: *popgym
   n_timesteps: !!float 1.5e5
-  sequence_length: 16
-  batch_size: 16

@@ -10,7 +10,7 @@ from sb3_hodgeflow.common.potential import PotentialLearner
 from sb3_hodgeflow.recurrent.learner import RecurrentQLearner
 from sb3_hodgeflow.recurrent.policies import HFPSCnnLstmPolicy, HFPSMlpLstmPolicy, HFPSMultiInputLstmPolicy
 
-_R2D2_POLICY = {"previous_action": True, "dueling": True}
+_R2D2_POLICY = {"previous_action": True, "dueling": True, "initial_time_scale": 32}
 _R2D2_OPTIONS = {
     "stored_state": True,
     "burn_in": 8,

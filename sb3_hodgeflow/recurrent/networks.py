@@ -1,5 +1,6 @@
 """The recurrent Q-network. Saved networks record this module's path."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,19 @@ from sb3_hodgeflow.common.spaces import from_zero
 from sb3_hodgeflow.recurrent.buffer import Steps
 
 State = tuple[th.Tensor, th.Tensor]
+
+
+@th.no_grad()
+def _spread_time_scales(lstm: nn.LSTM, longest: float) -> None:
+    """Start the cells as moving averages over 2 to about ``longest`` steps (after Tallec and Ollivier, 2018).
+
+    With PyTorch's biases every cell forgets in two steps, and short sequences are slow to teach it otherwise.
+    """
+    for name, bias in lstm.named_parameters():
+        if name.startswith("bias_hh"):
+            admit, keep, _, _ = bias.chunk(4)
+            keep.uniform_(0.0, math.log(longest))
+            admit.copy_(-keep / 2)
 
 
 class RecurrentQNetwork(BaseModel):
@@ -35,6 +49,7 @@ class RecurrentQNetwork(BaseModel):
         lstm_hidden_size: int,
         n_lstm_layers: int,
         previous_action: bool,
+        initial_time_scale: float,
         dueling: bool,
     ) -> None:
         super().__init__(
@@ -47,6 +62,8 @@ class RecurrentQNetwork(BaseModel):
         if self.action_embedding is not None:
             nn.init.uniform_(self.action_embedding.weight, -0.5, 0.5)
         self.lstm = nn.LSTM(encoder_size, lstm_hidden_size, n_lstm_layers)
+        if initial_time_scale > 1:
+            _spread_time_scales(self.lstm, initial_time_scale)
         self.head = nn.Sequential(*create_mlp(lstm_hidden_size, n_actions + dueling, net_arch, activation_fn))
 
     def encode(self, observations: Any, previous_actions: th.Tensor) -> th.Tensor:

@@ -9,7 +9,7 @@ from stable_baselines3.common.torch_layers import create_mlp
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
-from sb3_hodgeflow._checks import check_choice, check_count
+from sb3_hodgeflow._checks import check_choice, check_count, check_range
 from sb3_hodgeflow.common.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.common.networks import greedy_indices
 from sb3_hodgeflow.common.policies import QPolicy
@@ -27,6 +27,8 @@ class MlpLstmPolicy(QPolicy):
     :param lstm_hidden_size: width of the LSTM
     :param n_lstm_layers: depth of the LSTM
     :param previous_action: feed the previous action with the observation
+    :param initial_time_scale: about how many steps the slowest cells remember before training. 1 keeps PyTorch's
+        initialisation, which suits sequences that start from a zero state
     """
 
     q_net: Any
@@ -44,6 +46,7 @@ class MlpLstmPolicy(QPolicy):
         lstm_hidden_size: int = 64,
         n_lstm_layers: int = 1,
         previous_action: bool = False,
+        initial_time_scale: float = 1.0,
         **kwargs: Any,
     ) -> None:
         self.state_shape = (
@@ -56,6 +59,7 @@ class MlpLstmPolicy(QPolicy):
             "n_lstm_layers": self.state_shape[0],
             "lstm_hidden_size": self.state_shape[1],
             "previous_action": self.previous_action,
+            "initial_time_scale": check_range("initial_time_scale", initial_time_scale, 1, 1e6),
         }
         super().__init__(observation_space, action_space, lr_schedule, [64] if net_arch is None else net_arch, **kwargs)
 

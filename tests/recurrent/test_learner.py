@@ -136,3 +136,9 @@ def test_it_learns_to_remember(name):
     for observations in (np.eye(2), np.zeros((2, 2)), np.zeros((2, 2))):
         actions, state = model.predict(observations, state, deterministic=True)
     assert actions.tolist() == [0, 1]
+
+
+def test_initial_time_scales():
+    lstm = make("R2D2", policy_kwargs={"lstm_hidden_size": 200}).q_net.lstm
+    time_scales = 1 / (1 - th.sigmoid(lstm.bias_hh_l0[200:400]))  # Of the forget gates.
+    assert 2 <= time_scales.min() < 2.2 and 29 < time_scales.max() <= 33
