@@ -29,8 +29,7 @@ VARIANTS: dict[str, tuple[int, dict[str, Any]]] = {
     "random actions": (5, {}),
     "tuned": (5, {}),
     "no potential": (5, {"potential_steps": 0}),
-    "projection alone": (3, {"topo_weight": 1, "gate_power": 0, "max_rescale": 1}),
-    "constructor defaults": (3, {}),
+    "projection alone": (2, {"topo_weight": 1, "gate_power": 0, "max_rescale": 1}),
 }
 EPISODES = 20
 
@@ -47,8 +46,6 @@ class RandomActions:
 def train(env_id: str, variant: str, seed: int) -> tuple[Any, int]:
     if variant == "random actions":
         return RandomActions(env_id, seed), 0
-    if variant == "constructor defaults":
-        return HodgeActorCritic("MlpPolicy", env_id, seed=seed, device="cpu").learn(50_000), 50_000
     settings = yaml.safe_load(default_config("hodge_ac").read_text(encoding="utf-8"))[env_id] | VARIANTS[variant][1]
     steps, env = int(settings.pop("n_timesteps")), make_vec_env(env_id, settings.pop("n_envs"))
     return HodgeActorCritic(env=env, seed=seed, device="cpu", **settings).learn(steps), steps
