@@ -41,7 +41,8 @@ class RingEnv(gym.Env):
 
         rng = np.random.default_rng(check_count("potential_seed", potential_seed, 0))
         self.potential = rng.uniform(-1.0, 1.0, self.n_states)
-        self.next_states: Any = (np.arange(self.n_states)[:, None] + [1, -1]) % self.n_states
+        states = np.arange(self.n_states)
+        self.next_states = np.column_stack([np.roll(states, -1), np.roll(states, 1)])
         self.rewards = self.potential[self.next_states] - self.gamma * self.potential[:, None]
         self.rewards[0, 0] += check_range("perturbation", perturbation, -sys.float_info.max, sys.float_info.max)
         self._state = 0
