@@ -131,6 +131,8 @@ def table(path: Path) -> None:
     print("|---|---|--:|--:|--:|--:|---|--:|")
     for case in CASES:
         runs = results[results["case"] == case.name]
+        if runs.empty:
+            continue
         counts = [(runs["verdict"] == verdict).sum() for verdict in ("non-markov", "inconclusive", "markov")]
         lengths = runs.loc[(runs["verdict"] == "non-markov") & (runs["recurrent"] == 0), "history"]
         history = " to ".join(map(str, sorted({lengths.min(), lengths.max()}))) if len(lengths) else ""

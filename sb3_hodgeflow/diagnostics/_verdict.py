@@ -1,6 +1,8 @@
 """From held-out scores to a verdict. Every threshold of the diagnostic is here, or is ``FLOOR``."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,18 +22,26 @@ _ALPHA = 0.05
 _NEARLY_ALL = (0.95, 0.9, 0.95)
 _LARGE = 0.05  # an unproven gain of this size forbids "markov"
 
+_Bounds = Callable[[Scores, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
 
 class _Finding(NamedTuple):
     signal: Signal
     scores: Scores
     models: np.ndarray  # the sums of the best model at each length, from 0
+    bounds: _Bounds
 
 
 def conclude(report: Report, data: Encoded, scores: list[Scores]) -> Report:
     """Fill in ``report``, which so far describes only the data."""
     n_learners, n_lengths, _, n_groups = scores[0].gain.shape
     critical = float(stdtrit(n_groups - 1, 1 - _ALPHA / 2 / (n_learners * n_lengths * len(scores))))  # Bonferroni
-    findings = [_examine(own, probe.signal, critical) for own, probe in zip(scores, data.probes, strict=True)]
+    # Each kind of bound is thrown by a different kind of outlier, so the second is tried where the first finds nothing.
+    attempts = [
+        [_examine(own, probe.signal, critical, bounds) for own, probe in zip(scores, data.probes, strict=True)]
+        for bounds in (partial(_bounds, critical=critical), partial(_plain_bounds, critical=critical))
+    ]
+    findings = next((found for found in attempts if any(f.signal.status == "memory" for f in found)), attempts[0])
     order = ["memory", "unclear", "no evidence", "too rare"]
     findings.sort(key=lambda finding: (order.index(finding.signal.status), -finding.signal.memory_share))
     # A large discrete component has two probes, and is reported by the more telling one.
@@ -53,7 +63,7 @@ def conclude(report: Report, data: Encoded, scores: list[Scores]) -> Report:
                 "Markov but too intricate to learn from this much data. If so, the share falls with more episodes."
             )
             report = replace(report, warnings=(*report.warnings, caution))
-        return _prescribe(report, [f for f in findings if f.signal.status == "memory"], critical)
+        return _prescribe(report, [f for f in findings if f.signal.status == "memory"])
 
     needed = max(MIN_STEPS_FOR_MARKOV, _STEPS_PER_UNKNOWN * data.n_unknowns)
     if report.n_steps < needed:
@@ -86,6 +96,13 @@ def _bounds(scores: Scores, gains: np.ndarray, critical: float) -> tuple[np.ndar
     return (fraction - critical * spread) * unexplained / factor, (fraction + critical * spread) * unexplained * factor
 
 
+def _plain_bounds(scores: Scores, gains: np.ndarray, critical: float) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds from the gain's own spread, for a steady gain beside a few large errors that history does not explain."""
+    share, error = scores.share(gains)
+    margin = critical * error if scores.events >= _MIN_EVENTS else np.inf
+    return share - margin, share + margin
+
+
 def _best_models(scores: Scores, gains: np.ndarray) -> list[tuple[int, int]]:
     """For each length from 1, the index of the model with the surest gain among those of at most that length."""
     sure = _bounds(scores, gains, 2.0)[0]
@@ -99,20 +116,20 @@ def _curve(scores: Scores, gains: np.ndarray) -> np.ndarray:
     return models
 
 
-def _falls_short(scores: Scores, models: np.ndarray, best: np.ndarray, critical: float) -> np.ndarray:
+def _falls_short(scores: Scores, models: np.ndarray, best: np.ndarray, bounds: _Bounds) -> np.ndarray:
     """Whether ``best`` beats each of ``models`` by a margin that is both real and worth having."""
     learner, _ = _best_models(scores, scores.gain)[-1]
     worth_having = max(FLOOR, (1 - _NEARLY_ALL[learner]) * float(scores.share(best)[0]))
-    return (scores.share(best - models)[0] > worth_having) & (_bounds(scores, best - models, critical)[0] > 0)
+    return (scores.share(best - models)[0] > worth_having) & (bounds(scores, best - models)[0] > 0)
 
 
-def _examine(scores: Scores, name: str, critical: float) -> _Finding:
+def _examine(scores: Scores, name: str, critical: float, bounds: _Bounds) -> _Finding:
     models = _curve(scores, scores.gain)
     curve = scores.share(models)[0].clip(0, 1)
     share = float(curve[-1])
-    low, high = map(float, _bounds(scores, models[-1], critical))
+    low, high = map(float, bounds(scores, models[-1]))
     if not share:  # No gain is sure, so take the upper end from the most promising model.
-        high = float(_bounds(scores, scores.gain, critical)[1].flat[scores.share(scores.gain)[0].argmax()])
+        high = float(bounds(scores, scores.gain)[1].flat[scores.share(scores.gain)[0].argmax()])
 
     status: Status
     if low > FLOOR / 2 and share > FLOOR and _is_credible(scores, critical):
@@ -124,7 +141,7 @@ def _examine(scores: Scores, name: str, critical: float) -> _Finding:
     # A learner that finds nothing predicts zero, without error. The data cannot rule out what it is too small to show.
     undetectable = float(scores.share(scores.unexplained)[0]) * critical**2 / scores.events
     interval = min(low, share), min(max(high, share, undetectable, FLOOR), 1.0)
-    return _Finding(Signal(name, status, share, interval, tuple(curve.tolist())), scores, models)
+    return _Finding(Signal(name, status, share, interval, tuple(curve.tolist())), scores, models, bounds)
 
 
 def _is_credible(scores: Scores, critical: float) -> bool:
@@ -144,8 +161,8 @@ def _is_credible(scores: Scores, critical: float) -> bool:
     return bool(scores.share(gain)[0] > allowance + max(FLOOR, allowance))
 
 
-def _prescribe(report: Report, findings: list[_Finding], critical: float) -> Report:
-    history = max(1, *(int(_falls_short(f.scores, f.models, f.models[-1], critical).argmin()) for f in findings))
+def _prescribe(report: Report, findings: list[_Finding]) -> Report:
+    history = max(1, *(int(_falls_short(f.scores, f.models, f.models[-1], f.bounds).argmin()) for f in findings))
     report = replace(report, verdict="non-markov", history=min(history, report.max_history))
     reason = f"History explains {report.memory_share:.1%} of the variance of {findings[0].signal.name}"
     if history > report.max_history:
@@ -156,8 +173,8 @@ def _prescribe(report: Report, findings: list[_Finding], critical: float) -> Rep
             recommendation='model = RecurrentHFPS("MlpLstmPolicy", env)',
         )
     needs_rewards = any(
-        _falls_short(scores, _curve(scores, scores.gain_without_rewards)[history], models[history], critical)
-        for _, scores, models in findings
+        _falls_short(scores, _curve(scores, scores.gain_without_rewards)[history], models[history], bounds)
+        for _, scores, models, bounds in findings
     )
     steps = "The last step captures" if history == 1 else f"The last {history} steps capture"
     return replace(

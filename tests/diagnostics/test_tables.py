@@ -25,6 +25,7 @@ SAVED_AS = {
     "quoted decimal commas": "\n".join('"' + row.replace(";", '","') + '"' for row in EUROPEAN.split()).encode(),
     "tabs, UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "BOM, CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "Windows": EUROPEAN.encode("cp1252"),
     "spaces": CLEAN.replace(",", ", ").encode(),
     "title": ("Tank 3, morning run\n\n" + CLEAN).encode(),
     "padded title": ("Tank 3;;;;;\nRate;50;;;;\n;;;;;\n" + EUROPEAN).encode(),

@@ -185,3 +185,11 @@ def test_network_gradient_against_finite_differences():
 
     expected = [(loss(i, 1e-3) - loss(i, -1e-3)) / 2e-3 for i in range(len(gradient))]
     np.testing.assert_allclose(gradient, expected, rtol=1e-2, atol=1e-2)
+
+
+def test_a_weak_steady_effect_beside_one_noisy_episode():
+    rng = np.random.default_rng(0)
+    action, episode = rng.normal(size=4000), np.arange(4000) // 50
+    reward = action + 0.2 * np.roll(action, 3) + rng.normal(size=4000) * np.where(episode == 7, 3, 0.05)
+    report = diagnose(pd.DataFrame({"episode": episode, "x": 0, "action": action, "reward": reward}), seed=0)
+    assert (report.verdict, report.history) == ("non-markov", 3)

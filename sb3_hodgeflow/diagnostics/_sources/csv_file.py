@@ -15,6 +15,7 @@ from sb3_hodgeflow.diagnostics._trajectories import MAX_CELLS, check_size
 
 MAX_BYTES = 25 * MAX_CELLS
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # A comma may be a decimal mark, and a space part of a name.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Trying every encoding takes minutes on a large file.
 _SAMPLE_ROWS = 500
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _FRACTION = {mark: re.compile(rf"[-+−]?[\d.,' \u00a0\u202f]*\{mark}\d+([eE][-+]?\d+)?") for mark in ".,"}
@@ -27,11 +28,9 @@ def read_csv(path: Path, separator: str | None, decimal: str | None) -> tuple[pd
         raise ValueError(f"{path} is too large: the limit is {MAX_CELLS:,} cells and {MAX_BYTES / 1e9:g} GB")
     if separator is not None and len(separator := separator.replace("\\t", "\t")) != 1:
         raise ValueError(f"separator must be one character, got {separator!r}")
-    decoded = charset_normalizer.from_path(path).best()
+    decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS).best()
     if decoded is None or "\0" in (text := str(decoded)):
-        raise ValueError(
-            f"{path} is neither text nor an .npz file: save it as CSV, or read it with pandas and pass the DataFrame"
-        )
+        raise ValueError(f"{path} is neither text nor an .npz file: save it as CSV in UTF-8, or pass a DataFrame")
     try:
         return _parse(path.name, text, separator, decimal)
     except (csv.Error, pd.errors.ParserError) as error:
