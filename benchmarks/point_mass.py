@@ -1,6 +1,6 @@
 """Returns of a scripted controller on PointMass, as a yardstick for learned agents.
 
-    python benchmarks/point_mass.py
+python benchmarks/point_mass.py
 """
 
 import itertools

@@ -11,22 +11,20 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
 
-from sb3_hodgeflow._checks import check_choice, check_count, check_range
+from sb3_hodgeflow._checks import check_choice, check_range
 from sb3_hodgeflow.actor_critic.buffers import BehaviourBuffer
 from sb3_hodgeflow.actor_critic.distributions import ClippedGaussian
 from sb3_hodgeflow.actor_critic.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_hodgeflow.common.off_policy import ReplayAlgorithm
 from sb3_hodgeflow.common.optimization import GuardedSteps
 from sb3_hodgeflow.common.potential import PotentialLearner
-from sb3_hodgeflow.common.q_learner import QLearner, Statistics
 from sb3_hodgeflow.common.replay import as_transitions
 from sb3_hodgeflow.common.schedules import learning_rate_schedule
 from sb3_hodgeflow.common.spaces import map_observations
-from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
+from sb3_hodgeflow.common.td_learner import Statistics
 from sb3_hodgeflow.hodge.gate import EPSILON, rms
 
 
-class HodgeActorCritic(ReplayAlgorithm):
+class HodgeActorCritic(PotentialLearner):
     """An experimental actor-critic whose value and actor learn from replay on the projected TD error.
 
     It takes ``Discrete`` actions or a bounded ``Box``. The arguments before the star are those of SB3's off-policy
@@ -117,12 +115,6 @@ class HodgeActorCritic(ReplayAlgorithm):
 
     def _check_hyperparameters(self) -> None:
         super()._check_hyperparameters()
-        for name, low, high in (("topo_weight", 0, 1), ("gate_power", 0, np.inf), ("max_rescale", 1, np.inf)):
-            setattr(self, name, check_range(name, getattr(self, name), low, high))
-        for name in ("td_clip", "max_grad_norm"):
-            setattr(self, name, check_range(name, getattr(self, name), 0, open_low=True))
-        self.potential_steps = check_count("potential_steps", self.potential_steps, 0)
-        check_choice("differential", self.differential, DIFFERENTIALS)
         self.ent_coef = check_range("ent_coef", self.ent_coef, 0, 1e30)
         if self.importance_clip is not None:
             self.importance_clip = check_range("importance_clip", self.importance_clip, 0, 1e30, open_low=True)
@@ -130,17 +122,10 @@ class HodgeActorCritic(ReplayAlgorithm):
 
     def _setup_lr_schedule(self) -> None:
         super()._setup_lr_schedule()
-        self._schedules = {
-            network: self.lr_schedule if rate is None else learning_rate_schedule(f"{network}_learning_rate", rate)
-            for network, rate in (("actor", self.actor_learning_rate), ("potential", self.potential_learning_rate))
-        }
+        rate = self.actor_learning_rate
+        self._actor_schedule = None if rate is None else learning_rate_schedule("actor_learning_rate", rate)
 
     def _setup_model(self) -> None:
-        if not issubclass(self.policy_class, MlpPolicy):
-            raise ValueError(
-                f"HodgeActorCritic cannot use {self.policy_class.__name__}: pass a name such as 'MlpPolicy', "
-                "or a subclass of sb3_hodgeflow.actor_critic.MlpPolicy"
-            )
         super()._setup_model()
         if self.importance_clip is not None and not isinstance(self.replay_buffer, BehaviourBuffer):
             warnings.warn(
@@ -150,7 +135,7 @@ class HodgeActorCritic(ReplayAlgorithm):
             )
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_schedules", "_log_probs"]
+        return [*super()._excluded_save_params(), "_actor_schedule", "_log_probs"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer", "policy.potential_optimizer", "policy.actor_optimizer"], []
@@ -173,16 +158,10 @@ class HodgeActorCritic(ReplayAlgorithm):
 
     # Learning. The loop and the potential's step are those of HFPS.
 
-    train: Any = QLearner.train
-    _run_updates: Any = QLearner._run_updates
-    _steer: Any = PotentialLearner._steer
-    _gate: Any = PotentialLearner._gate
-
     def _set_learning_rates(self) -> None:
-        self._update_learning_rate(self.policy.optimizer)
-        for network, schedule in self._schedules.items():
-            optimizer = getattr(self.policy, f"{network}_optimizer")
-            update_learning_rate(optimizer, schedule(self._current_progress_remaining))
+        super()._set_learning_rates()
+        schedule = self._actor_schedule or self.lr_schedule
+        update_learning_rate(self.policy.actor_optimizer, schedule(self._current_progress_remaining))
 
     def _update(self, batch_size: int, steps: GuardedSteps) -> Statistics:
         policy, distribution = self.policy, self.policy.actor.distribution

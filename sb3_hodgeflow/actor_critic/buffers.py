@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_hodgeflow.common.buffers import TransitionBuffer, Transitions, take
+from sb3_hodgeflow.common.buffers import TransitionBuffer
 
 
 class BehaviourBuffer(TransitionBuffer):
@@ -26,19 +26,8 @@ class BehaviourBuffer(TransitionBuffer):
     def sample_with_log_probs(self, batch_size: int, env: VecNormalize | None = None) -> tuple[Any, th.Tensor]:
         """Return what ``sample`` does, and the log-probability of each sample's first action."""
         oldest, count = self.usable_rows()
-        if count == 0:
-            raise ValueError("The replay buffer is empty: collect some steps with learn() before training")
         cells = (np.random.randint(count * self.n_envs, size=batch_size) + oldest * self.n_envs) % self.dones.size
-        returns, last, steps = self.n_step_returns(cells, env)
-        batch = Transitions(
-            observations=self._normalize_obs(take(self.observations, cells), env),
-            actions=take(self.actions, cells),
-            next_observations=self._normalize_obs(self.observations_after(last), env),
-            terminated=self.terminated(last),
-            rewards=returns,
-            discounts=(self.gamma**steps).astype(np.float32),
-        )
-        return self._as_samples(batch), self.to_torch(self.log_probs.take(cells))
+        return self._as_samples(self._read(cells, env)), self.to_torch(self.log_probs.take(cells))
 
     def _copy_extras(self, source: Any, source_row: int, row: int) -> None:
         self.log_probs[row] = source.log_probs[source_row]

@@ -129,6 +129,8 @@ class TransitionBuffer(ReplayBuffer):
 
     def usable_rows(self) -> tuple[int, int]:
         """The oldest usable row and the number of usable rows."""
+        if self.size() == 0:
+            raise ValueError("The replay buffer is empty: collect some steps with learn() before training")
         if not self.full:
             return 0, self.pos
         lost = int(self.optimize_memory_usage)  # The newest next observation has overwritten the oldest row's.
@@ -143,14 +145,15 @@ class TransitionBuffer(ReplayBuffer):
     def sample_arrays(self, batch_size: int, env: VecNormalize | None = None) -> Transitions:
         """Like :meth:`sample`, in NumPy. The discount is a float with 1-step returns."""
         oldest, count = self.usable_rows()
-        if count == 0:
-            raise ValueError("The replay buffer is empty: collect some steps with learn() before training")
         rows = _random_below(count, batch_size)
         return self._gather((rows + oldest) % self.buffer_size if self.optimize_memory_usage else rows, env)
 
     def _gather(self, rows: np.ndarray, normalizer: VecNormalize | None) -> Transitions:
         # A cell is row × n_envs + environment. `take` on one index is several times faster than indexing with two.
         cells = rows if self.n_envs == 1 else rows * self.n_envs + _random_below(self.n_envs, len(rows))
+        return self._read(cells, normalizer)
+
+    def _read(self, cells: np.ndarray, normalizer: VecNormalize | None) -> Transitions:
         if self.n_steps == 1:
             rewards, last, discounts = self._normalize_reward(self.rewards.take(cells), normalizer), cells, self.gamma
         else:

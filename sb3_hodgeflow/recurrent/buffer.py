@@ -181,8 +181,6 @@ class SequenceBuffer(TransitionBuffer):
 
     def _sample_starts(self, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
         oldest, rows = self.usable_rows()
-        if rows == 0:
-            raise ValueError("The replay buffer is empty: collect some steps with learn() before training")
         if self._sampler_settings != self._sampling_settings():  # The model has changed them since the steps came.
             self._sampler_settings = self._sampling_settings()
             self._reweigh((oldest * self.n_envs + np.arange(rows * self.n_envs)) % self.dones.size)
