@@ -6,11 +6,11 @@ eval_episodes: 5
 final_episodes: 30
 algos:
   hfps:
-  r2d2:
+  r2d2: {seeds: [20, 21, 22]}  # 10 and 11 were among its tuning seeds.
   drqn:
   adrqn:
   hfps_lstm:
-  hfps without memory: {algo: hfps, hyperparams: {env_wrapper: null}}
+  hfps without memory: {algo: hfps, hyperparams: {env_wrapper: null}, seeds: [20, 21, 22]}
 tasks:
   CartPoleNoVel-v1:
     steps: 1e5

@@ -1,4 +1,4 @@
-"""Train HFPS on a CartPole whose velocities are hidden, with a two-step window as its memory."""
+"""Train HFPS on a CartPole whose velocities are hidden, with a one-step window as its memory."""
 
 import argparse
 import shlex
@@ -7,15 +7,16 @@ from pathlib import Path
 
 import gymnasium as gym
 import rl_zoo3.import_envs  # noqa: F401 (registers CartPoleNoVel-v1)
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import HFPS
 from sb3_hodgeflow.wrappers import ObservationHistory
 
 
 def make_env() -> gym.Env:
-    return Monitor(ObservationHistory(gym.make("CartPoleNoVel-v1"), length=2))
+    return ObservationHistory(gym.make("CartPoleNoVel-v1"), length=1)
 
 
 def main() -> None:
@@ -24,11 +25,13 @@ def main() -> None:
     parser.add_argument("--logdir", default="runs")
     args = parser.parse_args()
 
+    env = VecNormalize(make_vec_env(make_env, n_envs=4))
     model = HFPS(
         "MlpPolicy",
-        make_env(),
+        env,
         learning_rate="lin_2e-3",
-        n_steps=8,
+        train_freq=1,
+        n_steps=12,
         double_q=True,
         target_update_interval=100,
         exploration_fraction=0.15,
@@ -38,7 +41,8 @@ def main() -> None:
         seed=0,
     )
     model.learn(args.steps, progress_bar=True)
-    mean, deviation = evaluate_policy(model, make_env(), n_eval_episodes=20)
+    env.training = False
+    mean, deviation = evaluate_policy(model, env, n_eval_episodes=20)
     print(f"Greedy return over 20 episodes: {mean:.0f} ± {deviation:.0f}, out of 500")
     tensorboard = str(Path(sys.executable).with_name("tensorboard"))
     print(f"To see hodge/residual_norm, run: {shlex.join([tensorboard, '--logdir', args.logdir])}")

@@ -8,9 +8,9 @@ CartPole-v1:
   n_timesteps: !!float 5e4
   policy: MlpPolicy
   policy_kwargs: "dict(net_arch=[64, 64])"
-  normalize: {norm_reward: false}
+  normalize: true
   learning_rate: lin_2e-3
-  n_steps: 8
+  n_steps: 12
   target_update_interval: 100
   exploration_fraction: 0.15
   exploration_final_eps: 0.02

@@ -5,31 +5,31 @@ default:
   n_timesteps: !!float 5e5
   policy: MlpPolicy
 
-CartPole-v1:
-  <<: &cartpole
-    n_timesteps: !!float 5e4
-    policy: MlpPolicy
-    policy_kwargs: "dict(net_arch=[64, 64], dueling=True)"
-    learning_rate: lin_2e-3
-    double_q: true
-    n_steps: 8
-    target_update_interval: 100
-    exploration_fraction: 0.15
-    exploration_final_eps: 0.02
-  normalize: {norm_reward: false}
+CartPole-v1: &cartpole
+  n_timesteps: !!float 5e4
+  policy: MlpPolicy
+  policy_kwargs: "dict(net_arch=[64, 64], dueling=True)"
+  normalize: true
+  learning_rate: lin_2e-3
+  double_q: true
+  n_steps: 12
+  target_update_interval: 100
+  exploration_fraction: 0.15
+  exploration_final_eps: 0.02
 
 CartPoleNoVel-v1:
   <<: *cartpole
   env_wrapper:
-    - &history
-      sb3_hodgeflow.wrappers.ObservationHistory: {length: 2}
+    - sb3_hodgeflow.wrappers.ObservationHistory: {length: 1}
+  n_envs: 4
+  train_freq: 1
 
 PendulumNoVel-v1:
   <<: *cartpole
   env_wrapper:
     - sb3_hodgeflow.wrappers.ActionGrid: {levels: 5}
-    - *history
-  normalize: true
+    - &history
+      sb3_hodgeflow.wrappers.ObservationHistory: {length: 2}
   gamma: 0.97
   n_steps: 3
   train_freq: 2
@@ -38,6 +38,7 @@ LunarLanderNoVel-v3:
   <<: *cartpole
   env_wrapper: [*history]
   n_timesteps: !!float 3e5
+  normalize: {norm_reward: false}
   n_envs: 4
   train_freq: 1
   policy_kwargs: "dict(net_arch=[128, 128], dueling=True)"

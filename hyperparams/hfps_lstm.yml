@@ -14,11 +14,13 @@ CartPoleNoVel-v1:
     sequence_length: 16
     batch_size: 16
     burn_in: 4
+    value_rescaling: false
     learning_rate: lin_3e-3
     target_update_interval: 400
     exploration_fraction: 0.2
     exploration_final_eps: 0.02
-  normalize: {norm_reward: false}
+  n_steps: 12
+  normalize: true
 
 # These need the popgym extra and `--gym-packages popgym`. Each answer is paid at once, so a short horizon will do.
 popgym-RepeatPreviousEasy-v0: &popgym
@@ -26,7 +28,6 @@ popgym-RepeatPreviousEasy-v0: &popgym
   train_freq: 4
   gamma: 0.5
   n_steps: 1
-  value_rescaling: false
 
 popgym-RepeatFirstEasy-v0:
   <<: *popgym

@@ -17,4 +17,5 @@ CartPoleNoVel-v1:
   target_update_interval: 400
   exploration_fraction: 0.2
   exploration_final_eps: 0.02
-  normalize: {norm_reward: false}
+  n_steps: 12
+  normalize: true
