@@ -3,10 +3,10 @@
 Importing the package registers its environments. Every other name is loaded on first use.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sb3_hodgeflow import envs, wrappers
+from sb3_hodgeflow._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from sb3_hodgeflow.actor_critic import HodgeActorCritic
@@ -31,7 +31,7 @@ _HOMES = {
     "diagnose": "diagnostics",
     "ResidualCallback": "diagnostics",
 }
-_SUBPACKAGES = {*_HOMES.values(), "zoo"}
+_HOMES |= {subpackage: subpackage for subpackage in (*_HOMES.values(), "zoo")}
 
 __all__ = [
     "ADRQN",
@@ -49,14 +49,4 @@ __all__ = [
     "wrappers",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name in _SUBPACKAGES:
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = lazy_exports(globals(), _HOMES)

@@ -3,8 +3,9 @@
 Names load on first use, so that a training process with ``ResidualCallback`` holds no analysis code.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from sb3_hodgeflow._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from sb3_hodgeflow.diagnostics._api import diagnose
@@ -15,12 +16,4 @@ _HOMES = {"Report": "_report", "ResidualCallback": "_callback", "diagnose": "_ap
 
 __all__ = ["Report", "ResidualCallback", "diagnose"]
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = lazy_exports(globals(), _HOMES)

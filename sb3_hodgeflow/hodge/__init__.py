@@ -4,8 +4,9 @@ The training code imports this package for the differentials and the gate, so th
 is loaded on first use.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from sb3_hodgeflow._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from sb3_hodgeflow.hodge.graph import Decomposition, TransitionGraph, decompose
@@ -15,12 +16,4 @@ _HOMES = {"Decomposition": "graph", "FiniteMDP": "mdp", "TransitionGraph": "grap
 
 __all__ = ["Decomposition", "FiniteMDP", "TransitionGraph", "decompose"]
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = lazy_exports(globals(), _HOMES)
