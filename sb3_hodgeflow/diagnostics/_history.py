@@ -21,6 +21,7 @@ _SEARCH_BUDGET = 40_000  # products per row and search
 _MAX_NETWORK_INPUTS = 512
 _MAX_ROUNDS = 8
 _MAX_OWN_LAGS = 4
+_CHUNK_ROWS = 16_384  # converted to float64 at a time, since a whole copy would set the peak of memory
 
 
 class Past:
@@ -133,17 +134,20 @@ class SparseHistory:
 
 def _nested_fits(design: np.ndarray, targets: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     """Least squares on the first ``size`` columns, for each size, from one Cholesky factorisation."""
-    x = design.astype(float)
-    gram = x.T @ x
-    gram[np.diag_indices_from(gram)] += 1e-5 * (len(x) + 1)
+    n_rows, width = design.shape
+    gram, moments = np.diag(np.full(width, 1e-5 * (n_rows + 1))), np.zeros((width, targets.shape[1]))
+    for start in range(0, n_rows, _CHUNK_ROWS):
+        x = design[start : start + _CHUNK_ROWS].astype(float)
+        gram += x.T @ x
+        moments += x.T @ targets[start : start + _CHUNK_ROWS]
     factor = linalg.cholesky(gram, lower=True)
-    effects = linalg.solve_triangular(factor, x.T @ targets, lower=True)
+    effects = linalg.solve_triangular(factor, moments, lower=True)
     # In this orthogonal basis, effects no larger than the noise are dropped, and larger ones shrunk.
-    noise = np.maximum((targets**2).sum(axis=0) - (effects**2).sum(axis=0), 0) / max(len(x) - len(gram), 1)
+    noise = np.maximum((targets**2).sum(axis=0) - (effects**2).sum(axis=0), 0) / max(n_rows - width, 1)
     effects *= np.maximum(0, 1 - (2.5 * noise / (effects**2 + 1e-30)) ** 2)
     kept = np.hstack([effects * (np.arange(len(effects)) < size)[:, None] for size in sizes])
     coefficients = linalg.solve_triangular(factor, kept, lower=True, trans="T")
-    return coefficients.reshape(len(gram), len(sizes), -1).swapaxes(0, 1).astype(np.float32)
+    return coefficients.reshape(width, len(sizes), -1).swapaxes(0, 1).astype(np.float32)
 
 
 def own_past(
