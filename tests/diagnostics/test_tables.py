@@ -43,6 +43,11 @@ def read(tmp_path, content, columns=None, decimal=None):
     return read_table(frame, "log.csv", columns or {}, decimal)
 
 
+def test_typographic_minus_signs_in_utf_8(tmp_path):
+    data = read(tmp_path, "x,action\n" + "−1.2654,hold\n0.6404,open\n" * 40)
+    assert data.observations[0].values.tolist() == [-1.2654, 0.6404] * 40
+
+
 def roles(columns=None, **data):
     return read_table(pd.DataFrame(data), "log", columns or {}).roles
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from itertools import islice
@@ -28,7 +29,9 @@ def read_csv(path: Path, separator: str | None, decimal: str | None) -> tuple[pd
         raise ValueError(f"{path} is too large: the limit is {MAX_CELLS:,} cells and {MAX_BYTES / 1e9:g} GB")
     if separator is not None and len(separator := separator.replace("\\t", "\t")) != 1:
         raise ValueError(f"separator must be one character, got {separator!r}")
-    decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS).best()
+    # The first encoding that decodes wins. The library's ranking is for prose, and takes "−1.5" for garbled text.
+    matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
+    decoded = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if decoded is None or "\0" in (text := str(decoded)):
         raise ValueError(f"{path} is neither text nor an .npz file: save it as CSV in UTF-8, or pass a DataFrame")
     try:
