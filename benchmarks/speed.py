@@ -83,7 +83,7 @@ def products(widths: list[int], rows: int, forward: int, backward: int) -> list[
 
 def update(agent: str, steps: int, seed: int) -> dict[str, float]:
     """Microseconds for one update, for its matrix products alone, and for one step of the bare environment."""
-    model, k = build(agent, seed).learn(2000), AGENTS[agent]["potential_steps"]
+    model, k = build(agent, seed).learn(10_000), AGENTS[agent]["potential_steps"]
     operands = products([8, 128, 128, 4], 64, 2, 1) + products([8, 128, 128, 1], 128, k + 1 if k else 0, k)
     env, actions = gym.make(ENV), iter(np.random.default_rng(0).integers(4, size=10**5))
     env.reset(seed=0)
