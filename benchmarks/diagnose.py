@@ -4,7 +4,7 @@
     python benchmarks/diagnose.py table      # prints that file as the table in docs/diagnose.md
     python benchmarks/diagnose.py speed      # writes results/diagnose_speed.csv. Run it on an idle machine
 
-Needs the ``popgym`` extra. The method was developed on seeds from 1000 up, and is reported on seeds 0 to 19.
+Needs the ``popgym`` extra. The method was developed on seeds 0 to 9 and from 1000 up, and is reported on 10 to 29.
 """
 
 import argparse
@@ -29,6 +29,7 @@ from sb3_hodgeflow.hodge.gate import rms
 
 RESULTS = Path(__file__).parent / "results"
 GAMMA = 0.99
+FIRST_SEED = 10
 
 
 class Case(NamedTuple):
@@ -103,7 +104,7 @@ def raw_residual(env: Recorder, seed: int) -> float:
 
 def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
     done = set(pd.read_csv(path)[["case", "seed"]].itertuples(index=False, name=None)) if path.exists() else set()
-    for seed in range(n_seeds):
+    for seed in range(FIRST_SEED, FIRST_SEED + n_seeds):
         for case in (case for case in cases if (case.name, seed) not in done):
             with Recorder(case.make()) as env:
                 report = diagnose(env, seed=seed)
