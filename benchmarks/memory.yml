@@ -6,7 +6,7 @@ eval_episodes: 5
 final_episodes: 30
 algos:
   hfps:
-  r2d2: {seeds: [20, 21, 22]}  # 10 and 11 were among its tuning seeds.
+  r2d2: {seeds: [40, 41, 42]}  # The lower seeds were among its tuning seeds.
   drqn:
   adrqn:
   hfps_lstm:

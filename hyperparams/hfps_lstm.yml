@@ -15,16 +15,18 @@ CartPoleNoVel-v1:
     batch_size: 16
     burn_in: 4
     value_rescaling: false
-    learning_rate: lin_3e-3
     target_update_interval: 400
     exploration_fraction: 0.2
     exploration_final_eps: 0.02
+  # A position changes little in a step, so the weights must grow large before the LSTM can infer a velocity.
+  learning_rate: lin_1e-2
   n_steps: 12
   normalize: true
 
 # These need the popgym extra and `--gym-packages popgym`. Each answer is paid at once, so a short horizon will do.
 popgym-RepeatPreviousEasy-v0: &popgym
   <<: *small
+  learning_rate: lin_3e-3
   train_freq: 4
   gamma: 0.5
   n_steps: 1

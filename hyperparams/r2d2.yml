@@ -13,7 +13,8 @@ CartPoleNoVel-v1:
   sequence_length: 16
   batch_size: 16
   burn_in: 4
-  learning_rate: lin_3e-3
+  # A position changes little in a step, so the weights must grow large before the LSTM can infer a velocity.
+  learning_rate: lin_1e-2
   target_update_interval: 400
   exploration_fraction: 0.2
   exploration_final_eps: 0.02
