@@ -1,6 +1,6 @@
-# The best settings that we know for HFPS. docs/memory.md has the results on the NoVel tasks.
+# The best settings that we know for HFPS. docs/hfps.md has the results, and docs/memory.md those on the NoVel tasks.
 
-# The paper's network and protocol, which are the defaults of the class. Our own IDs use this entry too.
+# The paper's network and protocol, which are the defaults of the class.
 default:
   n_timesteps: !!float 5e5
   policy: MlpPolicy
@@ -46,3 +46,32 @@ LunarLanderNoVel-v3:
   gamma: 0.995
   n_steps: 3
   target_update_interval: 250
+
+hodgeflow/PendulumNonmarkov-v0:
+  <<: *cartpole
+  gamma: 0.97
+  n_steps: 3
+  train_freq: 2
+
+hodgeflow/AcrobotNonmarkov-v0:
+  <<: *cartpole
+  env_wrapper:
+    - sb3_hodgeflow.wrappers.ObservationHistory: {length: 1}
+  n_timesteps: !!float 1e5
+  n_envs: 2
+  train_freq: 1
+  gamma: 0.98
+  n_steps: 5
+  target_update_interval: 250
+  exploration_final_eps: 0.01
+
+hodgeflow/PointMassNonmarkov-v0:
+  <<: *cartpole
+  n_timesteps: !!float 1e5
+  n_envs: 2
+  train_freq: 1
+  gamma: 0.95
+  n_steps: 3
+  buffer_size: 30000
+  exploration_fraction: 0.03
+  exploration_final_eps: 0.1
