@@ -13,7 +13,7 @@ from sb3_hodgeflow.cli._zoo_flags import _key_value, add_environment_flags
 from sb3_hodgeflow.experiments.comparison import runner
 from sb3_hodgeflow.experiments.comparison.launcher import Launcher
 from sb3_hodgeflow.experiments.comparison.plan import Plan
-from sb3_hodgeflow.experiments.comparison.store import Results, Store, read_results
+from sb3_hodgeflow.experiments.comparison.store import Results, Store, find_runs
 from sb3_hodgeflow.experiments.comparison.suite import find_suite, make_plan, read_suite, shipped_suites
 from sb3_hodgeflow.experiments.report.files import remove_report, write_report
 
@@ -81,13 +81,13 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--out DIR is required: it names the folder for the results")
     jobs = None if args.jobs is None else check_count("--jobs", args.jobs)
     store = None if args.out is None else Store(args.out)
-    reusable = {run_id: record for source in args.reuse for run_id, record in read_results(source).records.items()}
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     with ExitStack() as stack:
         launcher = stack.enter_context(closing(Launcher()))
         plan = runner.resolve(plan, launcher)
         results = Results(plan, {}, {}) if store is None else store.load(plan)
+        reusable = {key: record for source in args.reuse for key, record in find_runs(source, plan).items()}
         reused = [run for run in runner.missing_runs(results) if run.id in reusable]
         results.records.update({run.id: reusable[run.id] for run in reused})
         missing = runner.missing_runs(results)

@@ -133,6 +133,12 @@ def read_results(source: Path) -> Results:
     return Results(plan, finished, errors)
 
 
+def find_runs(source: Path, plan: Plan) -> dict[str, Record]:
+    """The runs that a folder or a pack can give to ``plan``. A folder also has runs from before its last plan."""
+    own = read_results(source)  # Refuses anything else.
+    return (Store(source).load(plan) if source.is_dir() else own).records
+
+
 def _write(path: Path, text: str) -> None:
     with atomic_write(path) as file:
         file.write(text.encode("utf-8", "replace"))

@@ -146,6 +146,17 @@ def test_identical_agents_share_runs_and_a_pack_can_stand_in_for_them(compare):
     assert "0 to run" in compare.stdout and compare.records() == before
 
 
+def test_reuse_finds_the_runs_of_a_folders_earlier_plans(compare):
+    command = "--algos dqn --envs Probe-v0 --steps 20 --eval-freq 10 --eval-episodes 1"
+    assert compare(f"{command} --seed-list 0") == compare(f"{command} --seed-list 1") == 0
+    first, before = compare.out, compare.records()
+
+    compare.out = compare.folder / "elsewhere"
+    assert compare(f"{command} --seeds 2 --reuse {first}") == 0
+    assert "2 done, 0 to run" in compare.stdout and compare.records() == before
+    assert compare(f"{command} --reuse {{folder}}") == 2 and "has no plan.json" in compare.stderr
+
+
 def test_a_suite_with_hfps_its_ablation_and_a_window(compare):
     (compare.folder / "suite.yml").write_text("""
         steps: 2e2
