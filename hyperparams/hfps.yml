@@ -55,15 +55,16 @@ hodgeflow/PendulumNonmarkov-v0:
 
 hodgeflow/AcrobotNonmarkov-v0:
   <<: *cartpole
-  env_wrapper:
-    - sb3_hodgeflow.wrappers.ObservationHistory: {length: 1}
   n_timesteps: !!float 1e5
   n_envs: 2
   train_freq: 1
-  gamma: 0.98
-  n_steps: 5
-  target_update_interval: 250
-  exploration_final_eps: 0.01
+  policy_kwargs: "dict(net_arch=[128, 128], dueling=True)"
+  learning_rate: lin_1e-3
+  batch_size: 128
+  gamma: 0.995  # With 0.98 or less, runs tend to settle on a slower swing.
+  n_steps: 2
+  exploration_fraction: 0.05
+  exploration_final_eps: 0.05
 
 hodgeflow/PointMassNonmarkov-v0:
   <<: *cartpole
@@ -75,3 +76,33 @@ hodgeflow/PointMassNonmarkov-v0:
   buffer_size: 30000
   exploration_fraction: 0.03
   exploration_final_eps: 0.1
+
+hodgeflow/LunarLanderNonmarkov-v0:
+  <<: *cartpole
+  n_timesteps: !!float 3e5
+  normalize: {norm_reward: false}
+  n_envs: 4
+  train_freq: 1
+  policy_kwargs: "dict(net_arch=[128, 128], dueling=True)"
+  learning_rate: lin_1e-3
+  gamma: 0.995
+  n_steps: 8
+  td_clip: 20
+  target_update_interval: 250
+  # Random actions let the lander sink. With a short exploration, a run may hover for good and never find the landing.
+  exploration_initial_eps: 0.6
+  exploration_fraction: 0.4
+
+hodgeflow/BipedalWalkerNonmarkov-v0:
+  <<: *cartpole
+  n_timesteps: !!float 1e6
+  n_envs: 8
+  train_freq: 1
+  policy_kwargs: "dict(net_arch=[128, 128], dueling=True)"
+  learning_rate: lin_7e-4
+  batch_size: 128
+  buffer_size: 300000
+  learning_starts: 5000
+  n_steps: 6
+  target_update_interval: 2000
+  exploration_fraction: 0.1
