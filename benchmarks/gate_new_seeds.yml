@@ -1,5 +1,5 @@
-# In the study's five seeds the gate is ahead on PointMass. This tests that on new seeds and new evaluation episodes.
-title: Does the gate help on PointMass?
+# In the study the gate ends ahead on PointMass and LunarLander. This tests that on new seeds and evaluation episodes.
+title: Does the gate's lead hold on new seeds?
 config: paper
 steps: 1e5
 seeds: 20
@@ -17,3 +17,4 @@ algos:
 
 tasks:
   hodgeflow/PointMassNonmarkov-v0:
+  hodgeflow/LunarLanderNonmarkov-v0: {algos: [hfps, ablation], steps: 4e5, eval_freq: 40000}
