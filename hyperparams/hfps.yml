@@ -1,4 +1,4 @@
-# The best settings that we know for HFPS. docs/hfps.md has the results, and docs/memory.md those on the NoVel tasks.
+# The best settings that we know for HFPS. docs/results.md has the results, and docs/memory.md those on the NoVel tasks.
 
 # The paper's network and protocol, which are the defaults of the class.
 default:

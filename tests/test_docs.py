@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import results_page
+from sb3_hodgeflow.experiments.report import figures
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -38,6 +41,14 @@ def test_examples_and_the_demo_run(tmp_path):
     assert "non-markov" in result.stdout
     assert re.search(r"Greedy return over 20 episodes: \d+.*\n.*tensorboard'? --logdir runs", result.stdout)
     assert list((tmp_path / "runs").glob("HFPS_*/events.*"))
+
+
+def test_the_stored_runs_rebuild_the_tables_of_the_results_page(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "pictures", lambda measures: [])
+    page = results_page.PAGE.read_text(encoding="utf-8")
+    without_tables = results_page.TABLE.sub(r"\g<comment>", page)
+    assert len(without_tables) < len(page)
+    assert results_page.with_current_tables(without_tables, tmp_path) == page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

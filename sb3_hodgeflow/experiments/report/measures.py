@@ -28,7 +28,7 @@ Scores = dict[str, dict[str, dict[str, np.ndarray]]]
 
 @dataclass(frozen=True)
 class Measures:
-    """Each frame is written as the CSV file of the same name. docs/compare.md lists the columns."""
+    """Each frame is written as the CSV file of the same name. docs/report.md lists the columns."""
 
     curves: pd.DataFrame
     summary: pd.DataFrame
