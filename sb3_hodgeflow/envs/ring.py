@@ -34,6 +34,7 @@ class RingEnv(gym.Env):
         render_mode: str | None = None,
     ) -> None:
         self.n_states = check_count("n_states", n_states, 3)
+        check_range("n_states", n_states, 3, 1e7)
         self.gamma = check_range("gamma", gamma, 0.0, 1.0)
         self.render_mode = check_choice("render_mode", render_mode, (None, "ansi"))
         self.observation_space = gym.spaces.Discrete(self.n_states)

@@ -32,11 +32,6 @@ class ActionGrid(gym.ActionWrapper, gym.utils.RecordConstructorArgs):
         gym.ActionWrapper.__init__(self, env)
         self._axes = _grid_axes(env.action_space, levels)
         self._size = math.prod(len(axis) for axis in self._axes)
-        if self._size > _MAX_ACTIONS:
-            raise ValueError(
-                f"A grid over {env.action_space} would have {self._size:,} actions, and the limit is "
-                f"{_MAX_ACTIONS:,}. Use fewer levels, or an algorithm that takes this action space as it is"
-            )
         self._shape, self._dtype = env.action_space.shape or (), env.action_space.dtype
         self.action_space = spaces.Discrete(self._size)
 
@@ -53,10 +48,25 @@ class ActionGrid(gym.ActionWrapper, gym.utils.RecordConstructorArgs):
 
 
 def _grid_axes(space: spaces.Space, levels: Any) -> list[np.ndarray]:
+    """Each component's values. The size of the grid is checked before any of it is built."""
+    ranges = _ranges(space, levels)
+    if (size := math.prod(float(count) for _, _, count in ranges)) > _MAX_ACTIONS:
+        raise ValueError(
+            f"A grid over {space} would have {size:,.15g} actions, and the limit is {_MAX_ACTIONS:,}. "
+            "Use fewer levels, or an algorithm that takes this action space as it is"
+        )
+    if not isinstance(space, spaces.Box):
+        return [first + np.arange(count) for first, _, count in ranges]
+    axes = [np.linspace(*bounds_and_count) for bounds_and_count in ranges]
+    return axes if space.low.dtype.kind == "f" else [np.unique(axis.round()) for axis in axes]
+
+
+def _ranges(space: spaces.Space, levels: Any) -> list[tuple[float, float, int]]:
+    """Each component's first value, last value and number of values."""
     if isinstance(space, spaces.MultiBinary):
-        return [np.arange(2)] * math.prod(space.shape)
+        return [(0, 1, 2)] * math.prod(space.shape)
     if isinstance(space, spaces.MultiDiscrete):
-        return [start + np.arange(n) for start, n in zip(space.start.flat, space.nvec.flat, strict=True)]
+        return [(start, start + n - 1, int(n)) for start, n in zip(space.start.flat, space.nvec.flat, strict=True)]
     if not isinstance(space, spaces.Box):
         raise ValueError(f"ActionGrid needs Box, MultiDiscrete or MultiBinary actions, got {space}")
     if not space.is_bounded():
@@ -64,8 +74,8 @@ def _grid_axes(space: spaces.Space, levels: Any) -> list[np.ndarray]:
     counts = [levels] * space.low.size if np.ndim(levels) == 0 else np.ravel(levels).tolist()
     if len(counts) != space.low.size:
         raise ValueError(f"levels must be one number, or {space.low.size} for {space}, got {levels!r}")
-    axes = [
-        np.linspace(float(low), float(high), check_count("levels", count, 2))
-        for low, high, count in zip(space.low.flat, space.high.flat, counts, strict=True)
-    ]
-    return axes if space.low.dtype.kind == "f" else [np.unique(axis.round()) for axis in axes]
+    ranges = []
+    for low, high, wanted in zip(map(float, space.low.flat), map(float, space.high.flat), counts, strict=True):
+        count = check_count("levels", wanted, 2)
+        ranges.append((low, high, count if space.low.dtype.kind == "f" else min(count, int(high - low) + 1)))
+    return ranges

@@ -10,6 +10,7 @@ from sb3_hodgeflow._checks import check_count, check_range
 
 # Larger changes saturate. It is far above anything real, and keeps the observation space bounded.
 _LIMIT = 20.0
+_MAX_VALUES = 10_000_000
 
 
 class ObservationHistory(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -44,6 +45,13 @@ class ObservationHistory(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
 
         self._inner_observations, self._inner_actions = env.observation_space, env.action_space
+        self._frame_size = _flat_size(env.observation_space)
+        self._block_size = self._frame_size + _flat_size(env.action_space) + self._rewards
+        if (self.length + 1) * self._block_size > _MAX_VALUES:
+            raise ValueError(
+                f"length={self.length:,} with {self._block_size:,} values a step would pass the limit of "
+                f"{_MAX_VALUES:,} values in an observation: use a shorter window, or a recurrent agent"
+            )
         self._continuous = _continuous_components(env.observation_space)
         continuous_action = _continuous_components(env.action_space)
         frame, action = _flat_box(env.observation_space), _flat_box(env.action_space)
@@ -52,8 +60,6 @@ class ObservationHistory(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._action_centre, self._action_radius = high / 2 + low / 2, high / 2 - low / 2
         self._unbounded_action = continuous_action & ~bounded
 
-        self._frame_size = len(self._continuous)
-        self._block_size = self._frame_size + len(bounded) + self._rewards
         limit = np.full(self.length * self._block_size, _LIMIT)
         largest = np.finfo(np.float32).max
         low, high = np.concatenate([frame.low, -limit]), np.concatenate([frame.high, limit])
@@ -107,6 +113,13 @@ def _continuous_components(space: spaces.Space) -> np.ndarray:
     if isinstance(space, (spaces.Dict, spaces.Tuple)):
         parts = space.values() if isinstance(space, spaces.Dict) else space
         return np.concatenate([_continuous_components(part) for part in parts])
+    return np.full(spaces.flatdim(space), isinstance(space, spaces.Box))
+
+
+def _flat_size(space: spaces.Space) -> int:
+    """The length of the flattened space, if it is one that the wrapper takes."""
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        return sum(map(_flat_size, space.values() if isinstance(space, spaces.Dict) else space))
     if isinstance(space, spaces.Box) and len(space.shape) > 2:
         raise ValueError(
             f"ObservationHistory takes vectors, and a Box of shape {space.shape} looks like an image: use "
@@ -114,4 +127,4 @@ def _continuous_components(space: spaces.Space) -> np.ndarray:
         )
     if not isinstance(space, (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
         raise ValueError(f"ObservationHistory takes Box and discrete spaces, and Dicts or Tuples of them, got {space}")
-    return np.full(spaces.flatdim(space), isinstance(space, spaces.Box))
+    return spaces.flatdim(space)

@@ -6,7 +6,14 @@ import pytest
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from sb3_hodgeflow.wrappers import ActionGrid, HoldLastAction, NoisyObservation, ObservationHistory, StickyObservation
+from sb3_hodgeflow.wrappers import (
+    ActionGrid,
+    DelayedReward,
+    HoldLastAction,
+    NoisyObservation,
+    ObservationHistory,
+    StickyObservation,
+)
 from tests.helpers import Counter, Noise
 
 MIXED = spaces.Dict(
@@ -44,7 +51,7 @@ def test_hold(options, executed):
     ("space", "levels", "grid"),
     [
         (spaces.Box(np.float32([0, -1]), np.float32([1, 1])), [2, 3], [[x, y] for x in (0, 1) for y in (-1, 0, 1)]),
-        (spaces.Box(0, 1, (1, 1), np.int64), 5, [[[0]], [[1]]]),
+        (spaces.Box(0, 1, (1, 1), np.int64), 10**12, [[[0]], [[1]]]),
         (spaces.MultiDiscrete([2, 3], start=[1, -1]), 2, [[x, y] for x in (1, 2) for y in (-1, 0, 1)]),
         (spaces.MultiBinary(2), None, [[0, 0], [0, 1], [1, 0], [1, 1]]),
     ],
@@ -54,6 +61,15 @@ def test_action_grid(space, levels, grid):
     actions = [env.action(index) for index in range(env.action_space.n)]
     assert [action.tolist() for action in actions] == grid
     assert all(map(space.contains, actions))
+
+
+@pytest.mark.parametrize("terminate", [False, True])
+@pytest.mark.parametrize(("period", "paid"), [(1, [1, 2, 3, 4, 5]), (2, [0, 3, 0, 7, 5]), (9, [0, 0, 0, 0, 15])])
+def test_delayed_reward(period, paid, terminate):
+    env = DelayedReward(Counter(5, terminate), period)
+    run(env, [0] * 3)  # An abandoned episode leaves no debt.
+    env.reset()
+    assert [env.step(0)[1] for _ in range(5)] == paid
 
 
 def test_noisy_shows_the_previous_true_observation():
@@ -143,7 +159,7 @@ def test_arguments_survive_a_json_round_trip():
     env = ActionGrid(gym.make("Pendulum-v1"), np.array([3]))
     env = HoldLastAction(env, max_hold_steps=np.int64(2), default_action=np.int64(1))
     env = StickyObservation(NoisyObservation(env, 0.3, np.float32(0.5)), 0.4)
-    env = ObservationHistory(env, 2.0, rewards=True, scale=0.1)
+    env = ObservationHistory(DelayedReward(env, np.int64(4)), 2.0, rewards=True, scale=0.1)
     rebuilt = gym.make(EnvSpec.from_json(env.spec.to_json()))
     actions = [3, 2, 3, 3, 3, 0] * 3
     np.testing.assert_equal(run(rebuilt, actions), run(env, actions))
@@ -164,6 +180,12 @@ def test_arguments_survive_a_json_round_trip():
         (lambda: ActionGrid(Noise(action_space=spaces.Box(0, 1)), [2, 2]), "one number"),
         (lambda: ActionGrid(Noise(action_space=spaces.Box(0, np.inf)), 3), "finite bounds"),
         (lambda: ActionGrid(Noise(action_space=spaces.Box(0, 1, (17,))), 3), "129,140,163 actions"),
+        (lambda: ActionGrid(Noise(action_space=spaces.Box(0, 1)), 10**12), "1,000,000,000,000 actions"),
+        (lambda: ActionGrid(Noise(action_space=spaces.MultiDiscrete([10**12]))), "1,000,000,000,000 actions"),
+        (lambda: ActionGrid(Noise(action_space=spaces.MultiBinary(20_000))), "limit is 1,000,000"),
+        (lambda: ObservationHistory(Noise(), 10**12), "limit of 10,000,000"),
+        (lambda: ObservationHistory(Noise(spaces.Discrete(10**12)), 1), "limit of 10,000,000"),
+        (lambda: DelayedReward(Noise(), 0), "period .* got 0"),
         (lambda: ObservationHistory(Noise(), -1), "length .* got -1"),
         (lambda: ObservationHistory(Noise(spaces.Box(0, 255, (8, 8, 3), np.uint8)), 1), "VecFrameStack"),
     ],
