@@ -1,4 +1,4 @@
-"""Five tasks × four regimes, and two rings. A released ID never changes its behaviour: a change gets a new version."""
+"""Two plants, five tasks × four regimes, and two rings. A released ID never changes: a change gets a new version."""
 
 from typing import Any, NamedTuple, SupportsFloat
 
@@ -65,6 +65,8 @@ def make_task(task: str, regime: str, **kwargs: Any) -> gym.Env:
 
 
 def register_environments() -> None:
+    gym.register("hodgeflow/Heater-v0", entry_point="sb3_hodgeflow.envs.heater:Heater", max_episode_steps=200)
+    gym.register("hodgeflow/Inventory-v0", entry_point="sb3_hodgeflow.envs.inventory:Inventory", max_episode_steps=150)
     for name, perturbation in (("Integrable", 0.0), ("Nonintegrable", 0.1)):
         gym.register(
             f"hodgeflow/Ring{name}-v0",

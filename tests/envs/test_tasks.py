@@ -12,18 +12,22 @@ from sb3_hodgeflow.envs import PointMass
 
 TASKS = {"LunarLander": 4, "Acrobot": 3, "Pendulum": 5, "PointMass": 9, "BipedalWalker": 81}
 IDS = [f"hodgeflow/{task}{regime}-v0" for task in TASKS for regime in ("Clean", "Noisy", "Sticky", "Nonmarkov")]
+IDS += ["hodgeflow/Heater-v0", "hodgeflow/Inventory-v0"]
 
 
 def trajectory(env, steps=30):
     """The sum of each observation, and each reward, under fixed actions that include the last one."""
-    rows, n = [[float(env.reset(seed=7)[0].sum()), 0.0]], env.action_space.n
+    rows, space = [[float(env.reset(seed=7)[0].sum()), 0.0]], env.action_space
+    actions = np.linspace(space.low, space.high, 11) if isinstance(space, gym.spaces.Box) else range(space.n)
+    n = len(actions)
     for t in range(steps):
-        observation, reward, *_ = env.step(n - 1 if t % 3 == 0 else (t * t + t // 2) % n)
+        observation, reward, *_ = env.step(actions[n - 1 if t % 3 == 0 else (t * t + t // 2) % n])
         rows.append([float(observation.sum()), float(reward)])
     return np.array(rows)
 
 
 @pytest.mark.filterwarnings("ignore:.*different from the unwrapped", "ignore:.*Box observation space")
+@pytest.mark.filterwarnings("ignore:.*symmetric and normalized")
 @pytest.mark.parametrize("env_id", IDS)
 def test_checkers_pass(env_id):
     check_env(gym.make(env_id), skip_render_check=True)

@@ -12,7 +12,7 @@ from sb3_hodgeflow.zoo.registration import ALGORITHMS
 from tests.helpers import Noise
 
 PROTOCOLS = ["hfps", "dqn", "double_dqn", "dueling_dqn", "a2c", "ppo", "drqn", "adrqn", "r2d2", "hfps_lstm"]
-IDS = {name for name in gym.registry if name.startswith("hodgeflow/") and "Ring" not in name}
+IDS = {name for name, spec in gym.registry.items() if "regime" in spec.kwargs}
 
 
 def read(folder, algo):
