@@ -1,44 +1,54 @@
-"""The README's and the manual's Python examples run, with their training cut short, and their links lead somewhere."""
+"""On every page of the manual, the Python examples run, the commands parse and the links lead somewhere."""
 
+import importlib
 import re
-import subprocess
-import sys
+import shlex
 from pathlib import Path
 
 import pytest
 
 from benchmarks import results_page
+from sb3_hodgeflow import cli
 from sb3_hodgeflow.experiments.report import figures
+from tests.forked import python
+from tests.manual import blocks
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-# In a process of its own, because some examples import the Zoo.
-RUNNER = """
-import re, runpy, sys, warnings
-from pathlib import Path
-
-warnings.simplefilter("ignore")
-for page in map(Path, sys.argv[2:]):
-    names = {}
-    for code in re.findall(r"```python\\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
-        exec(compile(re.sub(r"\\.learn\\([\\d_e]+", ".learn(1100", code), page.name, "exec"), names)
-    print("ran", page.name)
-sys.argv = [sys.argv[1], "--steps", "1100"]
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def test_examples_and_the_demo_run(tmp_path):
-    pages = [
-        ROOT / "README.md",
-        *(ROOT / f"docs/{name}.md" for name in ("hfps", "environments", "memory", "saving", "zoo")),
-    ]
-    command = [sys.executable, "-X", "utf8", "-c", RUNNER, ROOT / "examples/demo.py", *pages]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
-    assert result.returncode == 0, result.stderr
-    assert re.findall(r"ran (\S+\.md)", result.stdout) == [page.name for page in pages]
-    assert "non-markov" in result.stdout
+def commands(page):
+    for _, text in blocks(page, "bash", "sh", "shell", "console"):
+        for line in re.findall(r"^(?:\$ )?hodgeflow (.*)", text.replace("\\\n", " "), re.MULTILINE):
+            yield shlex.split(re.split(r" (?:&&?|\||>) ", f"{line} ")[0], comments=True)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(blocks(page, "python"))], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    printed = python("-m", "tests.manual", page, cwd=tmp_path).stdout
+    if any("  # non-markov" in code for _, code in blocks(page, "python")):
+        assert "non-markov" in printed
+
+
+def test_examples_are_cut_short_and_a_broken_one_fails_at_its_line(tmp_path):
+    (page := tmp_path / "page.md").write_text(
+        "```python\n# mine.py\nlearn = record = lambda *args, **kwargs: print(args, kwargs)\n```\n"
+        "```python\nimport mine\nmine.learn(1e9, 7), learn(total_timesteps=1e9), record(0, 1)\nmissing\n```\n"
+    )
+    result = python("-m", "tests.manual", page, cwd=tmp_path, check=False)
+    assert result.stdout == "(1100, 7) {}\n() {'total_timesteps': 1100}\n(0, 1) {'n_steps': 3000}\n"
+    assert result.returncode == 1 and 'page.md", line 8' in result.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))], ids=lambda page: page.name)
+def test_commands_parse(page, monkeypatch):
+    for words in commands(page):
+        monkeypatch.setattr(importlib.import_module(f"sb3_hodgeflow.cli.{words[0]}"), "run", lambda args: 0)
+        assert cli.main(words) == 0
+
+
+def test_the_demo_runs(tmp_path):
+    result = python(ROOT / "examples/demo.py", "--steps", 1100, cwd=tmp_path)
     assert re.search(r"Greedy return over 20 episodes: \d+.*\n.*tensorboard'? --logdir runs", result.stdout)
     assert list((tmp_path / "runs").glob("HFPS_*/events.*"))
 
