@@ -5,10 +5,12 @@ Importing the package registers its environments. Every other name is loaded on 
 
 from typing import TYPE_CHECKING
 
-from sb3_hodgeflow import envs, wrappers
-from sb3_hodgeflow._lazy import lazy_exports
+import lazy_loader
 
-if TYPE_CHECKING:
+from sb3_hodgeflow import envs, wrappers
+from sb3_hodgeflow._algorithms import ALGORITHMS as _ALGORITHMS
+
+if TYPE_CHECKING:  # For editors and type checkers.
     from sb3_hodgeflow.actor_critic import HodgeActorCritic
     from sb3_hodgeflow.baselines import DoubleDQN, DuelingDQN
     from sb3_hodgeflow.diagnostics import ResidualCallback, diagnose
@@ -18,35 +20,13 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "HFPS": "hfps",
-    "HodgeActorCritic": "actor_critic",
-    "DoubleDQN": "baselines",
-    "DuelingDQN": "baselines",
-    "ADRQN": "recurrent",
-    "DRQN": "recurrent",
-    "R2D2": "recurrent",
-    "RecurrentHFPS": "recurrent",
-    "decompose": "hodge",
-    "diagnose": "diagnostics",
-    "ResidualCallback": "diagnostics",
+_EXPORTS = {
+    "diagnostics": ["ResidualCallback", "diagnose"],
+    "hodge": ["decompose"],
 }
-_HOMES |= {subpackage: subpackage for subpackage in (*_HOMES.values(), "zoo")}
+for _subpackage, _name in _ALGORITHMS.values():
+    _EXPORTS.setdefault(_subpackage, []).append(_name)
 
-__all__ = [
-    "ADRQN",
-    "DRQN",
-    "HFPS",
-    "R2D2",
-    "DoubleDQN",
-    "DuelingDQN",
-    "HodgeActorCritic",
-    "RecurrentHFPS",
-    "ResidualCallback",
-    "decompose",
-    "diagnose",
-    "envs",
-    "wrappers",
-]
-
-__getattr__, __dir__ = lazy_exports(globals(), _HOMES)
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, [*_EXPORTS, "envs", "wrappers", "zoo"], _EXPORTS)
+__all__ = ["envs", "wrappers"]
+__all__ += sorted(name for names in _EXPORTS.values() for name in names)

@@ -11,6 +11,7 @@ from typing import Any
 
 from rich.console import Console
 
+from sb3_hodgeflow._algorithms import ALGORITHMS
 from sb3_hodgeflow.cli._zoo_flags import add_environment_flags
 from sb3_hodgeflow.diagnostics import Report, diagnose
 from sb3_hodgeflow.diagnostics._sources.environment import make_environment
@@ -19,12 +20,8 @@ from sb3_hodgeflow.diagnostics._sources.environment import make_environment
 _ALGORITHMS = {
     **{name.lower(): ("stable_baselines3", name) for name in ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3")},
     **{name.lower(): ("sb3_contrib", name) for name in ("ARS", "CrossQ", "QRDQN", "TQC", "TRPO")},
-    **{name.lower(): ("sb3_hodgeflow", name) for name in ("HFPS", "DRQN", "ADRQN", "R2D2")},
     "ppo_lstm": ("sb3_contrib", "RecurrentPPO"),
-    "hfps_lstm": ("sb3_hodgeflow", "RecurrentHFPS"),
-    "hodge_ac": ("sb3_hodgeflow", "HodgeActorCritic"),
-    "double_dqn": ("sb3_hodgeflow", "DoubleDQN"),
-    "dueling_dqn": ("sb3_hodgeflow", "DuelingDQN"),
+    **{name: ("sb3_hodgeflow", entry.class_name) for name, entry in ALGORITHMS.items()},
 }
 _ROLES = {
     "observation": "the observation (default: every column without another role)",

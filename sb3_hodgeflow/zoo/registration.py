@@ -7,18 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import sb3_hodgeflow
+from sb3_hodgeflow._algorithms import ALGORITHMS
 from sb3_hodgeflow._files import config_folder
-
-ALGORITHMS = {
-    "hfps": "HFPS",
-    "hfps_lstm": "RecurrentHFPS",
-    "hodge_ac": "HodgeActorCritic",
-    "double_dqn": "DoubleDQN",
-    "dueling_dqn": "DuelingDQN",
-    "drqn": "DRQN",
-    "adrqn": "ADRQN",
-    "r2d2": "R2D2",
-}
 
 
 def default_config(algo: str) -> Path:
@@ -41,7 +31,7 @@ def register() -> None:
     from sb3_hodgeflow.zoo.search import SPACES
 
     # Everything that can fail comes before the first change.
-    classes = {name: getattr(sb3_hodgeflow, attribute) for name, attribute in ALGORITHMS.items()}
+    classes = {name: getattr(sb3_hodgeflow, entry.class_name) for name, entry in ALGORITHMS.items()}
     original = ExperimentManager.__init__
     signature = inspect.signature(original)
     if not {"algo", "config"} <= signature.parameters.keys():

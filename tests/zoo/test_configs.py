@@ -7,8 +7,8 @@ import yaml
 from torch import nn
 
 import sb3_hodgeflow
+from sb3_hodgeflow._algorithms import ALGORITHMS
 from sb3_hodgeflow._files import config_folder
-from sb3_hodgeflow.zoo.registration import ALGORITHMS
 from tests.helpers import Noise
 
 PROTOCOLS = ["hfps", "dqn", "double_dqn", "dueling_dqn", "a2c", "ppo", "drqn", "adrqn", "r2d2", "hfps_lstm"]
@@ -24,7 +24,11 @@ def build(algo, entry):
     arguments = {key: value for key, value in entry.items() if key not in zoo_only}
     if isinstance(arguments.get("policy_kwargs"), str):
         arguments["policy_kwargs"] = eval(arguments["policy_kwargs"], {"nn": nn})
-    kind = getattr(sb3_hodgeflow, ALGORITHMS[algo]) if algo in ALGORITHMS else getattr(stable_baselines3, algo.upper())
+    kind = (
+        getattr(sb3_hodgeflow, ALGORITHMS[algo].class_name)
+        if algo in ALGORITHMS
+        else getattr(stable_baselines3, algo.upper())
+    )
     return kind(env=Noise(), device="cpu", **arguments)
 
 
@@ -45,4 +49,4 @@ def test_every_tuned_entry_builds_a_model(algo):
     entries = read("hyperparams", algo)
     assert "default" in entries
     for entry in entries.values():
-        assert build(algo, entry).algorithm_name == ALGORITHMS[algo]
+        assert build(algo, entry).algorithm_name == ALGORITHMS[algo].class_name
