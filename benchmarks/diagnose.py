@@ -23,7 +23,7 @@ import pandas as pd
 from diagnose_tasks import ActionDelay, Bouncing, Coupled, Lagged, NoisyReward, Rugged
 
 from sb3_hodgeflow import diagnose
-from sb3_hodgeflow.diagnostics._sources.environment import make_environment
+from sb3_hodgeflow._environments import make_environment
 from sb3_hodgeflow.hodge.differentials import apply_differential
 from sb3_hodgeflow.hodge.gate import rms
 

@@ -13,6 +13,7 @@ from sb3_hodgeflow._algorithms import ALGORITHMS as _ALGORITHMS
 if TYPE_CHECKING:  # For editors and type checkers.
     from sb3_hodgeflow.actor_critic import HodgeActorCritic
     from sb3_hodgeflow.baselines import DoubleDQN, DuelingDQN
+    from sb3_hodgeflow.data import read_log, record
     from sb3_hodgeflow.diagnostics import ResidualCallback, diagnose
     from sb3_hodgeflow.hfps import HFPS
     from sb3_hodgeflow.hodge import decompose
@@ -21,6 +22,7 @@ if TYPE_CHECKING:  # For editors and type checkers.
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "data": ["read_log", "record"],
     "diagnostics": ["ResidualCallback", "diagnose"],
     "hodge": ["decompose"],
 }

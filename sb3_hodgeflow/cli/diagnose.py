@@ -12,9 +12,9 @@ from typing import Any
 from rich.console import Console
 
 from sb3_hodgeflow._algorithms import ALGORITHMS
+from sb3_hodgeflow._environments import make_environment
 from sb3_hodgeflow.cli._zoo_flags import add_environment_flags
 from sb3_hodgeflow.diagnostics import Report, diagnose
-from sb3_hodgeflow.diagnostics._sources.environment import make_environment
 
 # By the names that RL Zoo gives them. The Zoo itself is slow to import, and patches Gymnasium.
 _ALGORITHMS = {

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-MAX_CELLS = 50_000_000
-MAX_COLUMNS = 1_000
+from sb3_hodgeflow.data._steps import starts_after as starts_after
+from sb3_hodgeflow.data.limits import check_finite as check_finite
+from sb3_hodgeflow.data.limits import check_size as check_size
 
 
 class Column(NamedTuple):
@@ -45,33 +46,3 @@ class Trajectories:
         """How many steps of its episode lie before each row."""
         rows = np.arange(len(self))
         return rows - np.maximum.accumulate(np.where(self.first, rows, 0))
-
-
-def starts_after(last: np.ndarray) -> np.ndarray:
-    """Turn marks on the last row of each episode into marks on the first."""
-    return np.concatenate([[True], last[:-1]])[: len(last)]
-
-
-def next_row(values: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """The value in the following row, and NaN at the end of each episode."""
-    return np.where(np.roll(first, -1), np.nan, np.roll(values, -1))
-
-
-def check_size(what: str, rows: int, columns: int) -> None:
-    """Refuse data past the size limit, before it is read."""
-    if columns > MAX_COLUMNS:
-        raise ValueError(f"{what} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}: keep those that matter")
-    if rows * columns > MAX_CELLS:
-        raise ValueError(
-            f"{what} is too large: the limit is {MAX_CELLS:,} cells, which is {MAX_CELLS // columns:,} rows "
-            f"of its {columns} columns. Use fewer steps"
-        )
-
-
-def check_finite(name: str, values: np.ndarray) -> None:
-    """Name the first NaN or infinity in a column."""
-    bad = np.flatnonzero(~np.isfinite(values))
-    if len(bad):
-        raise ValueError(
-            f"row {bad[0]} (counted from 0), column {name!r} is {values[bad[0]]}: every value must be finite"
-        )

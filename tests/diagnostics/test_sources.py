@@ -15,7 +15,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.diagnose_tasks import Lagged
 from sb3_hodgeflow import HFPS, diagnose
-from sb3_hodgeflow.diagnostics._sources.arrays import read_arrays, read_minari
 from sb3_hodgeflow.diagnostics._sources.environment import read_environment
 from sb3_hodgeflow.diagnostics._sources.model import read_replay_buffer
 
@@ -191,72 +190,3 @@ def test_td_split_matches_the_variances():
 def test_an_empty_buffer():
     with pytest.raises(ValueError, match="load_replay_buffer"):
         diagnose(DQN("MlpPolicy", Counter()))
-
-
-def d4rl(**changes):
-    arrays = {
-        "observations": np.arange(6.0)[:, None],
-        "actions": np.ones((6, 2)),
-        "rewards": np.zeros(6),
-        "terminals": np.arange(6) == 1,
-        "timeouts": np.arange(6) == 3,
-    }
-    return {key: value for key, value in {**arrays, **changes}.items() if value is not None}
-
-
-def test_d4rl_episodes_are_never_joined():
-    data = read_arrays(d4rl())
-    np.testing.assert_array_equal(data.observations[0].following, [1, np.nan, 3, np.nan, 5, np.nan])
-    assert data.terminated.tolist() == [False, True, False, False, False, False]
-    data = read_arrays(d4rl(next_observations=np.array([[1], [9], [3], [4], [8], [6.0]])))
-    np.testing.assert_array_equal(data.observations[0].following, [1, 9, 3, np.nan, 8, 6])
-    assert data.age.tolist() == [0, 1, 0, 1, 0, 0]
-
-
-def test_npz_end_to_end(tmp_path, plant):
-    log = plant(delay=3, episodes=8)
-    arrays = {"observations": log[["level"]], "actions": log["action"], "rewards": log["reward"]}
-    np.savez(tmp_path / "log.npz", **arrays, terminals=np.zeros(800), timeouts=log["step"] == 99, infos=[{}])
-    report = diagnose(str(tmp_path / "log.npz"), seed=0)
-    assert (report.history, report.n_episodes, report.affected) == (3, 8, ["obs[0]"])
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"observations": np.array([{}] * 6)}, "never unpickled"),
-        ({"observations": None}, "no 'observations'"),
-        ({"observations": np.zeros((6, 8, 8, 3), np.uint8)}, "is an image"),
-        ({"rewards": np.zeros(5)}, "one row for each step"),
-        ({"actions": np.where(np.eye(6, 2, -3), np.nan, 0)}, r"row 3 .* 'action\[0\]' is nan"),
-        ({"terminals": np.full(6, 0.5)}, "must be 0 or 1"),
-    ],
-)
-def test_bad_npz(tmp_path, changes, message):
-    np.savez(tmp_path / "log.npz", **d4rl(**changes))
-    with pytest.raises(ValueError, match=message):
-        diagnose(tmp_path / "log.npz")
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_minari(tmp_path, monkeypatch):
-    minari = pytest.importorskip("minari")
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    episodes = [
-        minari.data_collector.EpisodeBuffer(
-            observations=np.arange(start, start + 3, dtype=np.float32)[:, None],
-            actions=np.array([0, 1]),
-            rewards=[0.0, 1.0],
-            terminations=[False, start == 0],
-            truncations=[False, start != 0],
-        )
-        for start in (0, 5)
-    ]
-    dataset = minari.create_dataset_from_buffers(
-        "lab/count-v0", episodes, observation_space=Counter.observation_space, action_space=Counter.action_space
-    )
-    data = read_minari(dataset)
-    assert data.observations[0].following.tolist() == [1, 2, 6, 7]
-    assert (data.age.tolist(), data.terminated.tolist()) == ([0, 1, 0, 1], [False, True, False, False])
-    for source in (dataset, "lab/count-v0", tmp_path / "lab/count-v0"):
-        assert diagnose(source).source == "the Minari dataset lab/count-v0"

@@ -1,0 +1,161 @@
+"""Go between the values of a Gymnasium space and a matrix with named columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+_FLAT = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+FEW_VALUES = 16
+_FEW_WHOLE_VALUES = 32
+
+
+@dataclass(frozen=True)
+class Column:
+    """One component of the observation or the action.
+
+    :param labels: what the indices 0, 1, … stand for in the plant: text, or the few numbers that an action took.
+        Empty if the space holds the values themselves
+    :param categorical: whether the values name things, and are no quantities
+    """
+
+    name: str
+    unit: str = ""
+    labels: tuple[Any, ...] = ()
+    categorical: bool = False
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.labels) and isinstance(self.labels[0], str)
+
+
+def _leaves(space: spaces.Space, name: str) -> Iterator[tuple[str, tuple[Any, ...], Any]]:
+    """The name, the keys that lead to it, and the space of each array inside ``space``."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            for leaf_name, keys, leaf in _leaves(part, f"{name}[{key}]"):
+                yield leaf_name, (key, *keys), leaf
+    elif isinstance(space, _FLAT):
+        yield name, (), space
+    else:
+        raise ValueError(
+            f"{name} is a {type(space).__name__} space, which is not supported: "
+            "use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
+        )
+
+
+def _bounds(leaf: Any) -> tuple[Any, Any]:
+    if isinstance(leaf, spaces.Box):
+        return leaf.low, leaf.high
+    if isinstance(leaf, spaces.MultiBinary):
+        return np.zeros(leaf.shape), np.ones(leaf.shape)
+    return leaf.start, leaf.start + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
+
+
+class Layout:
+    """The columns of a space in a fixed order, with the bounds and the type of each."""
+
+    def __init__(self, space: spaces.Space, name: str) -> None:
+        self.space, self.leaves = space, list(_leaves(space, name))
+        self.columns = tuple(
+            Column(f"{leaf_name}{list(index) if index else ''}", categorical=not isinstance(leaf, spaces.Box))
+            for leaf_name, _, leaf in self.leaves
+            for index in np.ndindex(leaf.shape)
+        )
+        self.dtypes = [leaf.dtype for *_, leaf in self.leaves for _ in np.ndindex(leaf.shape)]
+        self.whole = np.array([dtype.kind != "f" for dtype in self.dtypes])
+        self.low, self.high = np.hstack([np.reshape(_bounds(leaf), (2, -1)) for *_, leaf in self.leaves], dtype=float)
+
+    def flatten(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """One value as a new vector, or with ``batch=(n,)`` a batch of them as a matrix."""
+        parts = []
+        for _, keys, _ in self.leaves:
+            part = value
+            for key in keys:
+                part = part[key]
+            parts.append(np.asarray(part).reshape(*batch, -1))
+        flat = np.concatenate(parts, axis=-1, dtype=float)
+        if flat.shape[-1] != len(self.columns):
+            raise ValueError(
+                f"got {flat.shape[-1]} values where the space has {len(self.columns)} ({self.columns[0].name}, …)"
+            )
+        return flat
+
+    def unflatten(self, flat: np.ndarray) -> Any:
+        """Undo ``flatten``. The arrays are views where ``flat`` already has their type."""
+        used = 0
+
+        def build(space: Any) -> Any:
+            nonlocal used
+            if isinstance(space, spaces.Dict):
+                return {key: build(part) for key, part in space.spaces.items()}
+            if isinstance(space, spaces.Tuple):
+                return tuple(build(part) for part in space.spaces)
+            start, used = used, used + int(np.prod(space.shape))
+            return flat[..., start:used].astype(space.dtype, copy=False).reshape((*flat.shape[:-1], *space.shape))
+
+        return build(self.space)
+
+    def round(self, matrix: np.ndarray) -> None:
+        """Round in place to the precision of the space's floats."""
+        for values, dtype in zip(matrix.T, self.dtypes, strict=True):
+            if dtype.kind == "f":
+                values[:] = values.astype(dtype)
+
+
+def unbounded(shape: tuple[int, ...]) -> spaces.Box:
+    return spaces.Box(-np.inf, np.inf, shape, np.float32)
+
+
+def infer_actions(columns: Sequence[Column], actions: np.ndarray) -> tuple[tuple[Column, ...], spaces.Space | None]:
+    """Label the columns that take few values. The space is discrete if all do, and else the logged range."""
+    if not columns:
+        return (), None
+    labelled = []
+    for column, values in zip(columns, actions.T, strict=True):
+        levels = np.unique(values)
+        is_whole = bool(np.all(levels == np.round(levels)) and np.abs(levels).max() < 2**53)
+        is_few = len(levels) <= (_FEW_WHOLE_VALUES if is_whole else min(FEW_VALUES, max(len(values) // 2, 1)))
+        if is_few and not column.is_text:
+            column = replace(column, labels=tuple(levels.astype(int if is_whole else float).tolist()))
+        labelled.append(column)
+    sizes = [len(column.labels) for column in labelled]
+    if all(sizes):
+        return tuple(labelled), spaces.Discrete(sizes[0]) if len(sizes) == 1 else spaces.MultiDiscrete(sizes)
+    # Rounding to float32 must not widen the range.
+    exact_low, exact_high = actions.min(axis=0), actions.max(axis=0)
+    low, high = exact_low.astype(np.float32), exact_high.astype(np.float32)
+    low = np.where(low < exact_low, np.nextafter(low, high), low)
+    high = np.where(high > exact_high, np.nextafter(high, low), high)
+    return tuple(labelled), spaces.Box(low, high, dtype=np.float32)
+
+
+def space_to_json(space: Any) -> Any:
+    """Describe a space with lists, numbers and text only."""
+    if isinstance(space, spaces.Dict):
+        return ["Dict", [[key, space_to_json(part)] for key, part in space.spaces.items()]]
+    if isinstance(space, spaces.Tuple):
+        return ["Tuple", [space_to_json(part) for part in space.spaces]]
+    bounds = (np.asarray(bound) for bound in _bounds(space))
+    low, high = ((bound.flat[0] if np.all(bound == bound.flat[0]) else bound).tolist() for bound in bounds)
+    return [type(space).__name__, list(space.shape), space.dtype.name, low, high]
+
+
+def space_from_json(description: Any) -> spaces.Space:
+    kind, *details = description
+    if kind == "Dict":
+        return spaces.Dict([(key, space_from_json(part)) for key, part in details[0]])
+    if kind == "Tuple":
+        return spaces.Tuple([space_from_json(part) for part in details[0]])
+    shape, dtype, *bounds = details
+    low, high = (np.full(shape, bound, dtype) for bound in bounds)
+    if kind == "Discrete":
+        space = spaces.Discrete(int(high) - int(low) + 1, start=int(low))
+        return space if space.dtype == dtype else spaces.Discrete(space.n, start=space.start, dtype=dtype)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    return spaces.Box(low, high, dtype=dtype)

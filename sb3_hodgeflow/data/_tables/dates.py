@@ -1,0 +1,85 @@
+"""Dates and times of day as seconds. Only their differences matter."""
+
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+
+DAY = 86_400
+_TIME = (
+    r"(\d{1,3}):(\d{2})(?::(\d{2}(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
+    r"\s*(?:z|utc|gmt|[a-z]{1,3}t)?\s*(?:([-+]\d\d):?(\d\d)?)?"
+)
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_DAY = (
+    rf"\d{{1,4}}([-/.] ?)\d{{1,2}}\1\d{{1,4}}\.?|\d{{1,4}}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH}(?:[-/, ]*\d{{1,4}})?"
+    rf"|{_MONTH}[-/ ]\d{{1,2}}(?:st|nd|rd|th)?(?:[-/, ]+\d{{2,4}})?|\d{{8}}(?=[t_ ]\d)|\d+ days?|\d{{4}}年\d+月\d+日"
+)
+DATE = re.compile(rf"(?:[a-z]{{2,9}}\.?,? )?(?:{_DAY})(?:[ t_,:].*)?|{_TIME}(?: .*\d{{4}})?", re.IGNORECASE)
+_GERMAN = {
+    "mär[a-z]*": "mar",
+    r"\bmai\b": "may",
+    "okt[a-z]*": "oct",
+    "dez[a-z]*": "dec",
+    r"(jan|feb|ju[nl])[a-z]+": r"\1",
+}
+
+
+def as_seconds(values: pd.Series) -> np.ndarray:
+    if values.dtype.kind == "M":
+        values = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
+    return values.dt.total_seconds().to_numpy(float, na_value=np.nan)
+
+
+def _read(text: pd.Series, **options: object) -> np.ndarray:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # pandas comments on each format that it infers.
+        return as_seconds(pd.to_datetime(text, errors="coerce", utc=True, **options))
+
+
+def parse(words: pd.Categorical) -> np.ndarray:
+    """Seconds for each row. Day and month are read in the order that makes time run most smoothly."""
+    text = pd.Series(words.categories)
+    seconds = _read(text, format="ISO8601")
+    if np.isnan(seconds).mean() < 0.01:
+        return np.append(seconds, np.nan)[words.codes]
+    # A log has few distinct days and few distinct times of day, so each is parsed once.
+    text = text.str.lower().str.replace(r"(\d)[t_](\d\d)[-.]?(\d\d)[-.]?(\d\d)", r"\1 \2:\3:\4", regex=True)
+    text = text.str.replace(r"(\d{4}):(\d\d:\d\d:\d\d)", r"\1 \2", regex=True)
+    time_codes, times = pd.factorize(text.str.replace(rf"^(?:.*?[^\d:])??({_TIME}).*$", r"\1", regex=True))
+    day_codes, days = pd.factorize(text.str.replace(rf"(?:t|at )?{_TIME}", " ", regex=True).str.strip(" ,_"))
+    within = _time_of_day(pd.Series(times))[time_codes]
+    readings = [np.append(day[day_codes] + within, np.nan)[words.codes] for day in _days(pd.Series(days))]
+    return min(readings, key=lambda seconds: (np.isnan(seconds).sum(), np.nansum(np.abs(np.diff(seconds)))))
+
+
+def _time_of_day(text: pd.Series) -> np.ndarray:
+    parts = text.str.extract(f"^{_TIME}$").replace("", None)
+    hours, minutes, seconds, zone, zone_minutes = (
+        parts[i].str.replace(",", ".").astype(float).fillna(0).to_numpy() for i in (0, 1, 2, 4, 5)
+    )
+    hours = np.where(parts[3].isna(), hours, hours % 12 + 12 * parts[3].isin(["p"]))
+    return (hours - zone) * 3600 + (minutes - np.copysign(zone_minutes, zone)) * 60 + seconds
+
+
+def _days(text: pd.Series) -> list[np.ndarray]:
+    """Each way to read the days. One that is not given counts as 0."""
+    elapsed = text.str.extract(r"^(\d+) days?$")[0].astype(float).to_numpy() * DAY
+    given = np.where(text == "", 0, elapsed)
+    text = text.str.replace("[年月]", "-", regex=True).str.replace("日", "")
+    for pattern, english in _GERMAN.items():
+        text = text.str.replace(pattern, english, regex=True)
+    orders = ({"dayfirst": False}, {"dayfirst": True}, {"yearfirst": True})
+    return [np.where(np.isnan(given), _read(text, format="mixed", **order), given) for order in orders]
+
+
+def from_digits(numbers: np.ndarray) -> np.ndarray:
+    """Seconds for dates written as numbers, such as 20260301 or 20260301000500. Other numbers are left as they are."""
+    known = numbers[np.isfinite(numbers)]
+    for scale, pattern in ((1, "%Y%m%d"), (1e4, "%Y%m%d%H%M"), (1e6, "%Y%m%d%H%M%S")):
+        if len(known) and known.min() > 1970e4 * scale and known.max() < 2100e4 * scale:
+            seconds = _read(pd.Series(numbers).round().astype("Int64").astype(str), format=pattern)
+            if np.isfinite(seconds).sum() == len(known):
+                return seconds
+    return numbers

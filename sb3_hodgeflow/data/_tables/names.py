@@ -1,0 +1,54 @@
+"""What a column's name says about it."""
+
+import re
+
+_COUNTED = r"(_?(id|index|idx|number|num|no|nr|name))"
+_TIME_UNIT = r"(_(s|sec|secs|seconds|ms|us|ns|min|minutes|h|hours|utc|local))?"
+# Names are compared in lower case, without a unit in brackets, and with "_" for other separators.
+_ROLES = {
+    "episode": rf"(episodes?|ep){_COUNTED}?",
+    "action": r"action.*",
+    "reward": r"rewards?",
+    "terminated": r"(is_)?(terminated|terminals?|terminations?|dones?)",
+    "truncated": r"(is_)?(truncated|truncations?|timeouts?)",
+    "time": rf"((time|env|global|episode|total)_?)?steps?({_COUNTED}|_?count)?"
+    rf"|(elapsed_|sim_|wall_|unix_)?(time|time_?stamp|date|date_?time){_TIME_UNIT}",
+}
+# The rest name other things too, so the values have to agree.
+MAYBE_TIME = rf"(t|ts|k|frame|sample|tick|seconds|elapsed|zeit|temps|tiempo){_TIME_UNIT}"
+INDEX = r"unnamed_\d+(_\d+)?|index|idx|row|row_?(names?|no|nr|number)|level_0|index_level_\d+|"
+CALENDAR = r"(.*_)?(hours?|hr|days?|weekday|weeks?|months?|season|tod|doy|dow|phase|shift)(_.*)?"
+OBSERVATION = r"(obs|observation|state).*"
+MAYBE_ACTION = r"(u|act|mv)_?\d*(_t|_k)?|control(_?(input|signal|action))?_?\d*"
+LIKELY_ACTION = (
+    r"(.*_)?(a|op|co|out|output|cmd|command|input|valve|pump|heat|heater|heating|fan|motor|damper|throttle|duty|pwm"
+    r"|power|torque|force|dose|order|move|control|drive|steer|steering|brake)\d*(_.*)?"
+)
+PARALLEL = rf"(env|environment|worker|actor|thread|replica|rollout|trajectory|traj|run|trial){_COUNTED}?"
+MAYBE_PARALLEL = (
+    r"(unit|rank|agent|process|proc|machine|device|asset|equipment|plant|site|line|train|tank|reactor|station|cell|rig"
+    r"|zone|room|building|engine|turbine|vehicle|robot|patient|subject|batch|lot|cycle|experiment|session|scenario"
+    rf"|seed|instance|sim|simulation|series|serial|node|host|anlage){_COUNTED}?|(.*_)?(id|uuid)"
+)
+_UNIT = re.compile(r"\s*(?:\((?![\d,\s]*\)|[tk]\))([^()]*)\)|\[(?![\d,\s]*\])([^\[\]]*)\])$")
+
+
+def unit_of(name: str) -> str:
+    """``m3/h`` for ``flow (m3/h)``. An index, as in ``obs[0]``, is none."""
+    match = _UNIT.search(name)
+    return (match[1] or match[2]).strip() if match and not re.match(r"(obs|action)\[", name) else ""
+
+
+def plain(name: str) -> str:
+    name = _UNIT.sub("", name) if unit_of(name) else re.sub(r"\([tk]\)$", "", name)
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def is_like(pattern: str, name: str) -> bool:
+    return bool(re.fullmatch(pattern, plain(name)))
+
+
+def role_of(name: str) -> str | None:
+    """The role that the name alone settles."""
+    simple = plain(name)
+    return next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, simple)), None)

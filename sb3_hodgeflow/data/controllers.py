@@ -1,0 +1,75 @@
+"""One interface for whatever a user calls a controller."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+class Controller:
+    """Call ``reset()`` at the start of each episode, then the object itself with each observation."""
+
+    def __init__(self, act: Callable[..., Any]) -> None:
+        self._act = act
+        try:
+            self._takes_applied = "applied" in inspect.signature(act).parameters
+        except (TypeError, ValueError):  # Compiled functions may have no signature.
+            self._takes_applied = False
+
+    def reset(self) -> None:
+        # The method of an object, such as `pid.update`, is reset through that object.
+        reset = getattr(self._act, "reset", None) or getattr(getattr(self._act, "__self__", None), "reset", None)
+        if callable(reset):
+            reset()
+
+    def __call__(self, observation: Any, applied: Any = None) -> Any:
+        """``applied`` is what replaced the last action, if anything did. A controller that takes it is told."""
+        if applied is not None and self._takes_applied:
+            return self._act(observation, applied=applied)
+        return self._act(observation)
+
+
+class _Predicting:
+    """The greedy actions of an SB3 model, with its recurrent state and its ``VecNormalize`` statistics."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._statistics = getattr(model, "get_vec_normalize_env", lambda: None)()
+        self.reset()
+
+    def reset(self) -> None:
+        self._state, self._is_first = None, True
+
+    def __call__(self, observation: Any) -> Any:
+        if self._statistics is not None:
+            observation = self._statistics.normalize_obs(observation)
+        action, self._state = self._model.predict(
+            observation, state=self._state, episode_start=np.array([self._is_first]), deterministic=True
+        )
+        self._is_first = False
+        return action
+
+
+def as_controller(controller: Any) -> Controller:
+    """Adapt a user's controller.
+
+    :param controller: a callable from one observation to one action, with an optional ``reset()``; a class of such
+        callables that needs no arguments; or a model with ``controller()`` or SB3's ``predict``
+    """
+    if isinstance(controller, Controller):
+        return controller
+    if inspect.isclass(controller):
+        try:
+            controller = controller()
+        except TypeError as error:
+            raise ValueError(f"cannot make a {controller.__name__} ({error}): give an instance of it") from error
+    # SB3's policies are callable too, but on tensors. A user's callable may have a `predict` of its own.
+    if hasattr(controller, "predict") and (hasattr(controller, "action_space") or not callable(controller)):
+        own = getattr(controller, "controller", None)
+        return Controller(own() if callable(own) else _Predicting(controller))
+    if not callable(controller):
+        raise ValueError(
+            f"a controller is a function from an observation to an action, or an SB3 model, got {controller!r}"
+        )
+    return Controller(controller)
