@@ -14,3 +14,12 @@ CartPole-v1:
   target_update_interval: 100
   exploration_fraction: 0.15
   exploration_final_eps: 0.02
+
+# Untuned: the Zoo's own preprocessing, and its budget for DQN.
+atari:
+  n_timesteps: !!float 1e7
+  policy: CnnPolicy
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+  frame_stack: 4
+  buffer_size: 100000
+  learning_starts: 100000

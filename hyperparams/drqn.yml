@@ -20,3 +20,11 @@ CartPoleNoVel-v1:
   exploration_fraction: 0.2
   exploration_final_eps: 0.02
   normalize: {norm_reward: false}
+
+# Untuned: the Zoo's own preprocessing, and its budget for DQN.
+atari:
+  n_timesteps: !!float 1e7
+  policy: CnnLstmPolicy
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+  buffer_size: 100000
+  learning_starts: 100000

@@ -106,3 +106,12 @@ hodgeflow/BipedalWalkerNonmarkov-v0:
   n_steps: 6
   target_update_interval: 2000
   exploration_fraction: 0.1
+
+# Untuned: the Zoo's own preprocessing, and its budget for DQN.
+atari:
+  n_timesteps: !!float 1e7
+  policy: CnnPolicy
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+  frame_stack: 4
+  buffer_size: 100000
+  learning_starts: 100000

@@ -34,3 +34,11 @@ popgym-RepeatPreviousEasy-v0: &popgym
 popgym-RepeatFirstEasy-v0:
   <<: *popgym
   n_timesteps: !!float 1.5e5
+
+# Untuned: the Zoo's own preprocessing, and its budget for DQN.
+atari:
+  n_timesteps: !!float 1e7
+  policy: CnnLstmPolicy
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+  buffer_size: 100000
+  learning_starts: 100000

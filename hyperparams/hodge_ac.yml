@@ -16,3 +16,12 @@ CartPole-v1: &classic
 Pendulum-v1:
   <<: *classic
   gamma: 0.95
+
+# Untuned: the Zoo's own preprocessing, and its budget for DQN.
+atari:
+  n_timesteps: !!float 1e7
+  policy: CnnPolicy
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+  frame_stack: 4
+  buffer_size: 100000
+  learning_starts: 100000

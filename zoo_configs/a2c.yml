@@ -1,10 +1,9 @@
 # The paper's protocol for A2C. Every setting is spelt out, so that new defaults do not change it.
 hodgeflow/LunarLanderClean-v0: &protocol
   n_timesteps: !!float 1e6
-  policy: MlpPolicy
+  policy: sb3_hodgeflow.zoo.policies.SharedBackbonePolicy  # Two linear heads on 128 x 128 with ReLU
   learning_rate: !!float 3e-4
   gamma: 0.99
-  policy_kwargs: "dict(net_arch=[128, 128], activation_fn=nn.ReLU)"
   # Left open by the paper: SB3's defaults, with eight environments.
   n_envs: 8
   n_steps: 5

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# `train`, `enjoy` and the Zoo's other scripts all import this module before they read ALGOS.
+# The Zoo's scripts import this module before they read ALGOS, except for two, for which the hook imports it.
 _TRIGGER = "rl_zoo3.exp_manager"
+_OTHER_SCRIPTS = ("rl_zoo3.record_training", "rl_zoo3.load_from_hub")
 
 
 def install() -> None:
@@ -29,6 +30,8 @@ class _ZooFinder:
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
+        if name in _OTHER_SCRIPTS:
+            __import__(_TRIGGER)
         if name != _TRIGGER:
             return None
         for finder in sys.meta_path:

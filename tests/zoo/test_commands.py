@@ -7,23 +7,24 @@ import textwrap
 import zipfile
 from pathlib import Path
 
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_hodgeflow import HFPS
+from tests.forked import python
 
 ROOT = Path(__file__).parents[2]
 
 
-def python(*arguments, cwd, check=True, **variables):
-    result = subprocess.run(
-        [sys.executable, *arguments], cwd=cwd, env=os.environ | variables, capture_output=True, text=True
-    )
-    assert not check or result.returncode == 0, result.stdout + result.stderr
-    return result
+def fresh(code, cwd, **variables):
+    """A new interpreter, for what happens at start-up."""
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    result = subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
-def script(code, cwd, **variables):
-    return python("-c", textwrap.dedent(code), cwd=cwd, **variables)
+def script(code, cwd):
+    return python("-c", textwrap.dedent(code), cwd=cwd)
 
 
 def test_train_logs_the_residual_norm_and_resumes_with_its_buffer(tmp_path):
@@ -48,6 +49,20 @@ def test_our_environment_in_subprocesses_with_a_config_file_and_enjoy(tmp_path):
     python("-m", "rl_zoo3.train", *common, *options, "-n", "200", "--eval-freq", "-1", cwd=tmp_path)
     enjoyed = python("-m", "rl_zoo3.enjoy", *common, "--no-render", "-n", "200", cwd=tmp_path)
     assert "Episode Length 200" in enjoyed.stdout
+    # The `rl_zoo3` command, and the spelling of an ID that its plot scripts need.
+    plot = """
+        import sys, matplotlib.pyplot as plt, rl_zoo3.cli
+        plt.switch_backend("Agg")
+        sys.argv = "rl_zoo3 plot_train -a hfps -f logs -w 1 -e hodgeflow-PendulumNonmarkov-v0".split()
+        rl_zoo3.cli.main()
+        assert len(plt.gca().lines) == 1
+    """
+    script(plot, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["record_training", "load_from_hub"])
+def test_the_scripts_without_an_experiment_manager_accept_our_algorithms(tmp_path, name):
+    assert ",hfps," in python("-m", f"rl_zoo3.{name}", "--help", cwd=tmp_path).stdout
 
 
 def test_every_algorithm_trains_tunes_and_plays(tmp_path):
@@ -68,7 +83,7 @@ def test_every_algorithm_trains_tunes_and_plays(tmp_path):
 
         sb3_hodgeflow.zoo.register()
         for algo in ["hfps", "hfps_lstm", "hodge_ac", "double_dqn", "dueling_dqn", "drqn", "adrqn", "r2d2", "dqn"]:
-            short = ["-n", "64", "-params", "learning_starts:32"]
+            short = ["-n", "64", "--eval-episodes", "1", "-params", "learning_starts:32", "buffer_size:200"]
             run(train, *short)
             run(enjoy, "--no-render", "-n", "5")
             if algo != "dqn":
@@ -84,7 +99,7 @@ def test_every_algorithm_trains_tunes_and_plays(tmp_path):
 
 
 def test_unrelated_programs_and_the_package_import_nothing_heavy(tmp_path):
-    script(
+    fresh(
         """
         import sys
         assert "_sb3_hodgeflow_startup" in sys.modules
@@ -99,9 +114,13 @@ def test_unrelated_programs_and_the_package_import_nothing_heavy(tmp_path):
 
 
 def test_the_hook_can_be_turned_off_and_replaced_by_register(tmp_path):
+    without_hook = "[finder for finder in sys.meta_path if type(finder).__name__ != '_ZooFinder']"
+    fresh(f"import sys; assert sys.meta_path == {without_hook}", tmp_path, SB3_HODGEFLOW_NO_ZOO="1")
+    fresh(f"import sys; assert sys.meta_path != {without_hook}", tmp_path, SB3_HODGEFLOW_NO_ZOO="0")
     script(
-        """
+        f"""
         import sys
+        sys.meta_path[:] = {without_hook}
         from rl_zoo3.train import ALGOS
         assert "hfps" not in ALGOS and "sb3_hodgeflow" not in sys.modules
         import sb3_hodgeflow
@@ -109,7 +128,6 @@ def test_the_hook_can_be_turned_off_and_replaced_by_register(tmp_path):
         assert ALGOS["hfps"] is sb3_hodgeflow.HFPS
         """,
         tmp_path,
-        SB3_HODGEFLOW_NO_ZOO="1",
     )
 
 
@@ -121,7 +139,7 @@ def test_a_broken_plugin_is_one_warning(tmp_path):
 
 
 def test_the_wheel_holds_the_hook_and_the_configs(tmp_path):
-    python("-m", "hatchling", "build", "-t", "wheel", "-d", str(tmp_path), cwd=ROOT)
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     inside = [
         "py.typed",

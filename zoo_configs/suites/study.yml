@@ -14,7 +14,9 @@ algos:
   double_dqn:
   dueling_dqn:
   dqn: {seeds: 3}
-  a2c: {seeds: 3}
+  a2c:  # As in the stored runs, actor and critic share no layers. The paper's do, and so do those of the paper suite.
+    seeds: 3
+    hyperparams: {policy: MlpPolicy, policy_kwargs: "dict(net_arch=[128, 128], activation_fn=nn.ReLU)"}
   ppo: {seeds: 3}
   drqn: {seeds: 3}
   adrqn: {seeds: 3}
