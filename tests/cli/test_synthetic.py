@@ -2,10 +2,11 @@ import json
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from sb3_hodgeflow.cli import main
-from sb3_hodgeflow.experiments.synthetic import claims, studies
+from sb3_hodgeflow.experiments.synthetic import claims, figures, studies
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +52,9 @@ def test_every_verdict_follows_the_curves():
     assert verdicts(reward_residual=one_bad_seed, msve_hfps=jumpy, msve_td=steady, residual_exact=1e-9) == [False] * 8
 
 
-def test_the_text_report_has_a_verdict_for_each_claim(tmp_path, capsys):
+def test_the_text_report_has_a_verdict_for_each_claim(tmp_path, capsys, monkeypatch):
+    for name in ("study_figure", "ring_figure"):
+        monkeypatch.setattr(figures, name, lambda _: Figure())
     assert main(["synthetic", "--out", str(tmp_path), "--seeds", "2", "--steps", "1"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert sum(line.startswith(("held  ", "did not hold  ")) for line in lines) == 8

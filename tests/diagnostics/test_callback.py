@@ -111,10 +111,11 @@ def test_training_with_it_loads_no_analysis_code():
     code = """
 import sys
 from stable_baselines3 import A2C
-before = set(sys.modules)
+analysis = ("scipy", "pandas", "matplotlib", "jinja2", "sb3_hodgeflow.diagnostics._a")
+for name in [name for name in sys.modules if name.startswith(analysis)]:
+    del sys.modules[name]  # SB3 has loaded some of them, and a second import would leave no trace.
 from sb3_hodgeflow.diagnostics import ResidualCallback
 A2C("MlpPolicy", "CartPole-v1").learn(20, ResidualCallback())
-analysis = ("scipy", "pandas", "matplotlib", "jinja2", "sb3_hodgeflow.diagnostics._a")
-print([name for name in set(sys.modules) - before if name.startswith(analysis)])
+print([name for name in sys.modules if name.startswith(analysis)])
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
