@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("suite", nargs="?", metavar="SUITE", help=f"a suite file, or one of: {', '.join(shipped_suites())}")
     add("--out", type=Path, metavar="DIR", help="folder for the runs and the report; the same command resumes there")
     add("--algos", **many, metavar="ALGO", help="RL Zoo algorithms; with a suite, the agents to keep")
-    add("--envs", **many, metavar="ID", help="environment IDs; with a suite, the tasks to keep")
+    add("--envs", **many, metavar="ENV", help="environment IDs, or MODULE:CLASS; with a suite, the tasks to keep")
     add(
         "--variant",
         nargs="+",
@@ -47,6 +47,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("NAME ALGO", "KEY:VALUE"),
         help="a named agent with its own hyperparameters, or history:N for a window; may be repeated",
     )
+    add(
+        "--controller",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "MODULE:NAME"),
+        help="your own controller, to play the same evaluation episodes; may be repeated",
+    )
+    add("--keep-models", action="store_true", help="save the trained models in DIR/models")
     for name, text in _COUNTS.items():
         add(f"--{name.replace('_', '-')}", type=number, metavar="N", help=text)
     add("--seed-list", **many, type=int, metavar="SEED", help="the seeds themselves, in place of --seeds")
@@ -88,6 +97,11 @@ def run(args: argparse.Namespace) -> int:
         plan = runner.resolve(plan, launcher)
         results = Results(plan, {}, {}) if store is None else store.load(plan)
         reusable = {key: record for source in args.reuse for key, record in find_runs(source, plan).items()}
+        if args.keep_models:  # A finished run whose model was not kept is trained again.
+            for run in plan.runs():
+                if not run.cell.is_controller and not (store and store.model_path(run).is_file()):
+                    results.records.pop(run.id, None)
+                    reusable.pop(run.id, None)
         reused = [run for run in runner.missing_runs(results) if run.id in reusable]
         results.records.update({run.id: reusable[run.id] for run in reused})
         missing = runner.missing_runs(results)
@@ -111,7 +125,7 @@ def run(args: argparse.Namespace) -> int:
         for run in reused:
             store.save(run, reusable[run.id])
         try:
-            failures = runner.run_missing(results, store, pool, console)
+            failures = runner.run_missing(results, store, pool, console, args.keep_models)
         except KeyboardInterrupt:
             console.print("Finished runs are stored. The same command runs the rest.")
             raise
@@ -135,12 +149,14 @@ def _plan(args: argparse.Namespace) -> Plan:
         if args.variant:
             raise ValueError("--variant cannot be added to a suite: list the agent under the suite's 'algos'")
         path = find_suite(args.suite)
-        return make_plan(read_suite(path), flags, folder=path.parent, algos=args.algos, tasks=args.envs)
-    if not (args.algos or args.variant) or not args.envs:
+        return make_plan(
+            read_suite(path), flags, folder=path.parent, algos=args.algos, tasks=args.envs, controllers=args.controller
+        )
+    if not (args.algos or args.variant or args.controller) or not args.envs:
         raise ValueError(f"give --algos and --envs, or a suite: a file or one of {', '.join(shipped_suites())}")
     # Without a suite these flags are the defaults, which a variant's own settings win over.
     suite = {"hyperparams": flags.pop("hyperparams"), "algos": [*args.algos, *map(_variant, args.variant)]}
-    return make_plan({**suite, "tasks": args.envs}, flags)
+    return make_plan({**suite, "tasks": args.envs}, flags, controllers=args.controller)
 
 
 def _variant(words: list[str]) -> dict[str, Any]:
@@ -161,8 +177,10 @@ def _describe(results: Results, store: Store | None, console: Console, each_run:
     if each_run:
         for run in runs:
             status = "done" if run.id in results.records else "failed" if run.id in results.errors else "to run"
-            lines.append(f"{status:<7}{run}, {run.cell.config['steps']:,} steps")
-    done, steps = sum(run.id in results.records for run in runs), sum(run.cell.config["steps"] for run in missing)
+            length = "not trained" if run.cell.is_controller else f"{run.cell.config['steps']:,} steps"
+            lines.append(f"{status:<7}{run}, {length}")
+    done = sum(run.id in results.records for run in runs)
+    steps = sum(run.cell.config["steps"] for run in missing if not run.cell.is_controller)
     lines.append(f"{len(runs)} runs: {done} done, {len(missing)} to run ({steps:,} steps).")
     if store is not None and (outside := store.count_outside(results.plan)):
         lines.append(

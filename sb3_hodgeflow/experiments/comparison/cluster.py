@@ -42,13 +42,13 @@ class ClusterPool:
     def close(self) -> None:
         self._client.close()
 
-    def train(self, runs: list[Run], on_progress: Callable[[Run, int], None]) -> Outcomes:
+    def train(self, runs: list[Run], keep_models: bool, on_progress: Callable[[Run, int], None]) -> Outcomes:
         topic = f"hodgeflow-{uuid.uuid4().hex}"
         self._client.subscribe_topic(topic, lambda event: on_progress(runs[event[1][0]], event[1][1]))
         futures = {}
         for index, run in enumerate(runs):
             key = f"{topic}-{index}"
-            arguments = _Parcel(run), topic, index, key
+            arguments = _Parcel(run), keep_models, topic, index, key
             futures[self._client.submit(_train, *arguments, key=key, priority=-index, retries=_RETRIES)] = run
         for future in distributed.as_completed(futures, loop=self._client.loop):
             try:
@@ -79,7 +79,7 @@ class _Parcel:
         self.run = run
 
 
-def _train(parcel: _Parcel, topic: str, index: int, key: str) -> Record | Failure:
+def _train(parcel: _Parcel, keep_model: bool, topic: str, index: int, key: str) -> Record | Failure:
     """One of a worker's threads waits here for a process of its own."""
     worker: Any = distributed.get_worker()
     launcher = getattr(_worker_thread, "launcher", None) or Launcher()
@@ -97,7 +97,7 @@ def _train(parcel: _Parcel, topic: str, index: int, key: str) -> Record | Failur
             reported = time.monotonic()
             worker.log_event(topic, [index, steps])
 
-    outcome = launcher.call("train", parcel.run.cell, parcel.run.seed, on_progress=on_progress)
+    outcome = launcher.call("train", parcel.run.cell, parcel.run.seed, keep_model, on_progress=on_progress)
     if isinstance(outcome, Failure) and outcome.killed:
         raise _KilledError(outcome.error, outcome.details)
     return outcome

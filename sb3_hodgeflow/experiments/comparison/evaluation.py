@@ -74,18 +74,13 @@ class CurveRecorder(BaseCallback):
         with suppress(NotImplementedError):
             self.model.dump_logs()
         first = self._config["eval_seed"]
-        with _own_generators(first):
+        with own_generators(first):
             episodes = [e for i in range(0, count, _BATCH) for e in self._play(first + i, min(_BATCH, count - i))]
-        returns = [episode.total_reward for episode in episodes]
-        if not np.isfinite(returns).all():
-            raise ValueError(f"an evaluation episode at step {step:,} had a return that is not finite: {returns}")
-        self.last_returns = [_rounded(value, 8) for value in returns]
+        scores, self.last_returns = summarise(episodes)
         self.cut_episodes += sum(episode.cut for episode in episodes)
         row = {
             "step": step,
-            "return": _rounded(np.mean(returns), 8),
-            "return_std": _rounded(np.std(returns), 4),
-            "episode_length": _rounded(np.mean([episode.length for episode in episodes]), 5),
+            **scores,
             "train_seconds": round(now - self._started - self._eval_seconds, 3),
             "train_cpu_seconds": round(cpu_now - self._cpu_started - self._eval_cpu_seconds, 3),
         }
@@ -94,15 +89,13 @@ class CurveRecorder(BaseCallback):
         self._rows.append({**row, "eval_seconds": round(self._eval_seconds, 3), **self._tags.pop_means()})
         self._pending.pop(0)
 
-    def _play(self, first_seed: int, count: int) -> list["_Episode"]:
+    def _play(self, first_seed: int, count: int) -> list["Episode"]:
         """Play one episode in each of ``count`` new environments, which the Zoo builds as it did for training."""
-        episodes: list[_Episode] = []
+        episodes: list[Episode] = []
         wrap = self._manager.env_wrapper or (lambda env: env)
-        limit = self._config["env_kwargs"].get("max_episode_steps") or self._config["registration"]["max_episode_steps"]
-        max_steps = self._config["eval_max_steps"] or max(_DEFAULT_MAX_STEPS, limit or 0)
 
         def add_episode(env: gym.Env) -> gym.Env:
-            episodes.append(_Episode(wrap(env), max_steps))
+            episodes.append(Episode(wrap(env), episode_limit(self._config)))
             return episodes[-1]
 
         manager = copy.copy(self._manager)
@@ -114,14 +107,16 @@ class CurveRecorder(BaseCallback):
             observations: Any = env.reset()
             state, starts = None, np.ones(count, dtype=bool)
             while not all(episode.over for episode in episodes):
-                actions, state = self.model.predict(observations, state, starts, manager.deterministic_eval)
+                actions, state = self.model.predict(
+                    observations, state=state, episode_start=starts, deterministic=manager.deterministic_eval
+                )
                 observations, _, starts, _ = env.step(actions)
         finally:
             env.close()
         return episodes
 
 
-class _Episode(gym.Wrapper):
+class Episode(gym.Wrapper):
     """Plays one episode, then stands still while the rest of its batch finishes."""
 
     def __init__(self, env: gym.Env, max_steps: int) -> None:
@@ -146,6 +141,25 @@ class _Episode(gym.Wrapper):
             if not self.over:
                 return self._observation, reward, terminated, truncated, info
         return self._observation, 0.0, False, False, {}
+
+
+def episode_limit(config: Config) -> int:
+    """The step at which an evaluation episode is cut."""
+    limit = config["env_kwargs"].get("max_episode_steps") or config["registration"]["max_episode_steps"]
+    return config["eval_max_steps"] or max(_DEFAULT_MAX_STEPS, limit or 0)
+
+
+def summarise(episodes: list[Episode]) -> tuple[dict[str, float], list[float]]:
+    """An evaluation's entries in the curve, and each episode's return."""
+    returns = [episode.total_reward for episode in episodes]
+    if not np.isfinite(returns).all():
+        raise ValueError(f"an evaluation episode had a return that is not finite: {returns}")
+    scores = {
+        "return": _rounded(np.mean(returns), 8),
+        "return_std": _rounded(np.std(returns), 4),
+        "episode_length": _rounded(np.mean([episode.length for episode in episodes]), 5),
+    }
+    return scores, [_rounded(value, 8) for value in returns]
 
 
 class _HodgeTags(KVWriter):
@@ -173,7 +187,7 @@ class _HodgeTags(KVWriter):
 
 
 @contextmanager
-def _own_generators(seed: int) -> Iterator[None]:
+def own_generators(seed: int) -> Iterator[None]:
     """Seed the global generators, then put them back: how often a run is evaluated must not change what it learns."""
     python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), th.get_rng_state()
     set_random_seed(seed % 2**32)

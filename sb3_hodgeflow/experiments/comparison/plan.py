@@ -30,6 +30,11 @@ class Cell:
     baseline: bool | None = None
     key: str = ""
 
+    @property
+    def is_controller(self) -> bool:
+        """A user's own controller is not trained, so it has one run."""
+        return "controller" in self.config
+
     def runs(self) -> list["Run"]:
         return [Run(self, seed) for seed in self.seeds]
 
@@ -46,7 +51,7 @@ class Run(NamedTuple):
         return f"{self.cell.key}-seed{self.seed}"
 
     def __str__(self) -> str:
-        return f"{self.cell}, seed {self.seed}"
+        return str(self.cell) if self.cell.is_controller else f"{self.cell}, seed {self.seed}"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import queue
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
+from functools import partial
 from typing import Any, Protocol
 
 from rich.console import Console
@@ -25,7 +26,7 @@ class Pool(Protocol):
     def slots(self) -> int:
         """How many runs can go on at once."""
 
-    def train(self, runs: list[Run], on_progress: Callable[[Run, int], None]) -> Outcomes:
+    def train(self, runs: list[Run], keep_models: bool, on_progress: Callable[[Run, int], None]) -> Outcomes:
         """Yield each run as it ends. Closing the generator stops the rest."""
 
 
@@ -43,7 +44,7 @@ class LocalPool:
     def slots(self) -> int:
         return len(self._launchers)
 
-    def train(self, runs: list[Run], on_progress: Callable[[Run, int], None]) -> Outcomes:
+    def train(self, runs: list[Run], keep_models: bool, on_progress: Callable[[Run, int], None]) -> Outcomes:
         idle: queue.SimpleQueue[Launcher] = queue.SimpleQueue()
         for launcher in self._launchers:
             idle.put(launcher)
@@ -51,7 +52,9 @@ class LocalPool:
         def train_one(run: Run) -> tuple[Run, Record | Failure]:
             launcher = idle.get()
             try:
-                return run, launcher.call("train", run.cell, run.seed, on_progress=lambda n: on_progress(run, n))
+                return run, launcher.call(
+                    "train", run.cell, run.seed, keep_models, on_progress=partial(on_progress, run)
+                )
             finally:
                 idle.put(launcher)
 
@@ -81,7 +84,9 @@ def missing_runs(results: Results) -> list[Run]:
     return list({run.id: run for run in results.plan.runs() if run.id not in results.records}.values())
 
 
-def run_missing(results: Results, store: Store, pool: Pool, console: Console) -> list[tuple[Run, str]]:
+def run_missing(
+    results: Results, store: Store, pool: Pool, console: Console, keep_models: bool
+) -> list[tuple[Run, str]]:
     """Train and store what ``results`` lacks, and return the runs that failed with their errors."""
     pending, failures = missing_runs(results), []
     estimate = Estimate(pending)
@@ -89,7 +94,7 @@ def run_missing(results: Results, store: Store, pool: Pool, console: Console) ->
         if run.id in results.records:
             estimate.add_history(run, results.records[run.id]["wall_seconds"])
     display = Display(console, estimate, len(pending), pool.slots)
-    with display, closing(pool.train(pending, display.advance)) as outcomes:
+    with display, closing(pool.train(pending, keep_models, display.advance)) as outcomes:
         for run, outcome in outcomes:
             if isinstance(outcome, Failure):
                 error = " ".join(outcome.error.split())
@@ -97,9 +102,11 @@ def run_missing(results: Results, store: Store, pool: Pool, console: Console) ->
                 failures.append((run, error))
                 display.end(run, None, f"FAILED, {error}")
             else:
+                model_files = outcome.pop("model_files", {})
+                store.save_model(run, model_files)
                 store.save(run, outcome)
-                seconds = outcome["wall_seconds"]
-                display.end(run, seconds, f"return {outcome['curve']['return'][-1]:.4g} in {seconds:.0f} s")
+                seconds, kept = outcome["wall_seconds"], f", kept as {store.model_path(run)}" if model_files else ""
+                display.end(run, seconds, f"return {outcome['curve']['return'][-1]:.4g} in {seconds:.0f} s{kept}")
     return failures
 
 

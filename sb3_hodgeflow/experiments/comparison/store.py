@@ -1,4 +1,4 @@
-"""A comparison's folder, and the single file that it can be packed into. Both hold only JSON."""
+"""A comparison's folder, and the single file that it can be packed into. Reports read only JSON."""
 
 import dataclasses
 import gzip
@@ -46,7 +46,7 @@ def evaluation_steps(config: Config) -> list[int]:
 
 
 class Store:
-    """The folder holds ``plan.json``, one file in ``runs/`` per finished run and one in ``failed/`` per failed one."""
+    """The folder holds ``plan.json``, and files named after each run in ``runs/``, ``failed/`` and ``models/``."""
 
     def __init__(self, folder: Path) -> None:
         if folder.exists() and not folder.is_dir():
@@ -80,6 +80,14 @@ class Store:
     def save(self, run: Run, record: Record) -> None:
         _write(self._path(run), json.dumps({"format_version": FORMAT_VERSION, **record}))
         self.log_path(run).unlink(missing_ok=True)
+
+    def save_model(self, run: Run, files: dict[str, bytes]) -> None:
+        for suffix, content in files.items():
+            with atomic_write(self.model_path(run).with_suffix(suffix)) as file:
+                file.write(content)
+
+    def model_path(self, run: Run) -> Path:
+        return self.folder / "models" / f"{run.id}.zip"
 
     def save_failure(self, run: Run, error: str, details: str) -> None:
         _write(self.log_path(run), f"{error}\n\n{run}\n\n{details}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from sb3_hodgeflow._checks import check_count
+from sb3_hodgeflow._checks import check_count, check_range
 from sb3_hodgeflow._files import config_folder
 from sb3_hodgeflow.experiments.comparison.plan import Cell, Plan
 
@@ -21,12 +21,17 @@ _TRAINING = {"seeds", "first_seed", "config", "hyperparams", "wrappers"}
 _SUITE_KEYS = _PROTOCOL | _TRAINING | {"title", "reference", "gym_packages", "algos", "tasks"}
 _TASK_KEYS = _PROTOCOL | _TRAINING | {"env", "algos", "overrides"}
 _OVERRIDE_KEYS = _TRAINING | {"history"}
-_AGENT_KEYS = _OVERRIDE_KEYS | {"algo", "baseline"}
+_AGENT_KEYS = _OVERRIDE_KEYS | {"algo", "baseline", "controller"}
 _MAX_SEED = 2**32 - 1  # NumPy's global generator takes no more.
+_MAX_SEEDS = 100_000
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads ``1e5`` and ``3e-4`` as numbers, and refuses a repeated key, where PyYAML would keep the last."""
+    """Reads ``1e5`` and ``3e-4`` as numbers and names as typed, and refuses a repeated key, which PyYAML allows."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        _keep_names(node)
+        return super().construct_document(node)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -41,6 +46,18 @@ class _Loader(yaml.SafeLoader):
         number = super().construct_yaml_float(node)
         # SB3's own algorithms need an int for a count such as buffer_size: 1e5.
         return int(number) if "e" in node.value.lower() and number.is_integer() else number
+
+
+def _keep_names(settings: yaml.Node) -> None:
+    """YAML would turn an agent or a task called ``off`` into ``False``, and ``0.10`` into ``0.1``."""
+    for key, value in settings.value if isinstance(settings, yaml.MappingNode) else []:
+        if key.value in ("title", "reference", "algos", "tasks", "overrides") and not value.tag.endswith(":null"):
+            for item in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                for name, inner in item.value if isinstance(item, yaml.MappingNode) else [(item, item)]:
+                    if isinstance(name, yaml.ScalarNode) and name.value != "<<":
+                        name.tag = "tag:yaml.org,2002:str"
+                    if key.value == "tasks":
+                        _keep_names(inner)
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
@@ -81,6 +98,7 @@ def make_plan(
     folder: Path = Path(),
     algos: Sequence[str] = (),
     tasks: Sequence[str] = (),
+    controllers: Sequence[Sequence[str]] = (),
 ) -> Plan:
     """Check a suite and expand it into cells, whose hyperparameters hold only the suite's overrides.
 
@@ -89,10 +107,13 @@ def make_plan(
     :param folder: what the suite's ``config`` paths are relative to
     :param algos: keep only these agents
     :param tasks: keep only these tasks, by name or environment ID
+    :param controllers: the name and the ``MODULE:NAME`` of each controller to add to every task
     """
     suite = _settings(suite, _SUITE_KEYS, "the suite")
     flags = _settings(flags, _SUITE_KEYS, "the flags")
-    agents = _named(suite.get("algos"), _AGENT_KEYS, "algos")
+    added = [name for name, _ in controllers]
+    entries = [*_as_list(suite.get("algos") or []), *({name: {"controller": source}} for name, source in controllers)]
+    agents = _named(entries, _AGENT_KEYS, "algos")
     all_tasks = _named(suite.get("tasks"), _TASK_KEYS, "tasks")
     check_known(algos, agents, "agent of the suite")
     check_known(
@@ -110,7 +131,7 @@ def make_plan(
         if tasks and task_name not in tasks and task.get("env") not in tasks:
             continue
         for name, agent in agents.items():
-            if name in chosen and (not algos or name in algos):
+            if name in added or (name in chosen and (not algos or name in algos)):
                 try:
                     cells.append(_cell(task_name, name, [suite, agent, task, overrides.get(name, {}), flags], folder))
                 except ValueError as error:
@@ -119,6 +140,7 @@ def make_plan(
         raise ValueError("the suite runs none of the chosen agents on the chosen tasks")
 
     names = [name for name in agents if any(cell.name == name for cell in cells)]
+    names.sort(key=lambda name: "controller" in agents[name])
     reference = str(flags.get("reference", suite.get("reference", "")))
     if reference:
         check_known([reference], names if "reference" in flags else agents, "reference")
@@ -163,6 +185,11 @@ def _cell(task_name: str, name: str, layers: list[Settings], folder: Path) -> Ce
     }
     if "n_timesteps" in config["hyperparams"]:  # type: ignore[operator]
         raise ValueError("n_timesteps cannot be a hyperparameter here: set 'steps', which every agent on a task shares")
+    if "controller" in agent:
+        if unused := sorted((agent.keys() | override.keys()) - {"controller", "baseline", "wrappers"}):
+            raise ValueError(f"a controller is not trained, so it takes no {', '.join(unused)}")
+        config.update(algo="controller", controller=str(agent["controller"]), config="none", hyperparams={})
+        return Cell(task_name, name, [0], config, merged.get("baseline"))
     return Cell(
         task_name, name, _seeds(merged.get("seeds", 5), merged.get("first_seed"), flags), config, merged.get("baseline")
     )
@@ -175,7 +202,8 @@ def _seeds(seeds: Any, first: Any, flags: Settings) -> list[int]:
         chosen = [check_count("a seed", seed, minimum=0) for seed in seeds]
     else:
         start = check_count("first_seed", first or 0, minimum=0)
-        chosen = list(range(start, start + check_count("seeds", seeds)))
+        check_range("seeds", count := check_count("seeds", seeds), 1, _MAX_SEEDS)
+        chosen = list(range(start, start + count))
     if not chosen or len(set(chosen)) < len(chosen) or max(chosen) > _MAX_SEED:
         raise ValueError(f"seeds must be a count, or a list of different numbers up to {_MAX_SEED}, got {chosen}")
     return chosen

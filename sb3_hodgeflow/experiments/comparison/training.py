@@ -4,6 +4,7 @@ import argparse
 import copy
 import dataclasses
 import importlib
+import pickle
 import platform
 import time
 import warnings
@@ -19,8 +20,9 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_hodgeflow import __version__, zoo
+from sb3_hodgeflow import __version__, _user_code, zoo
 from sb3_hodgeflow._files import config_folder
+from sb3_hodgeflow.experiments.comparison import controllers
 from sb3_hodgeflow.experiments.comparison.evaluation import CurveRecorder
 from sb3_hodgeflow.experiments.comparison.plan import Cell, Config, Record, fingerprint, plain
 from sb3_hodgeflow.experiments.comparison.suite import check_known
@@ -36,10 +38,15 @@ def warm_up() -> None:
 
 def resolve(cells: list[Cell], scratch: Path, progress: Any) -> tuple[list[Cell], list[str]]:
     """Merge the Zoo's hyperparameters into each cell, so that a run needs no file. Returns cells and problems."""
-    resolved, problems = [], []
-    for cell in cells:
+    resolved: list[Cell] = []
+    problems = []
+    for cell in sorted(cells, key=lambda cell: cell.is_controller):
         try:
             config = _resolve(cell.config, scratch)
+            if cell.is_controller:  # An RL Zoo file may give the environment arguments, and they are part of the task.
+                same_task = (other.config for other in resolved if other.task == cell.task)
+                config["env_kwargs"] = next(same_task, config)["env_kwargs"]
+                config["source"] = controllers.source_digest(config["controller"])
             resolved.append(dataclasses.replace(cell, config=config, key=fingerprint(config)))
         except ValueError as error:
             problems.append(str(error))
@@ -49,32 +56,37 @@ def resolve(cells: list[Cell], scratch: Path, progress: Any) -> tuple[list[Cell]
 
 
 def check(cells: list[Cell], scratch: Path, progress: Any) -> tuple[list[str], list[str]]:
-    """Build each cell's environment and model. Returns warnings and problems."""
+    """Build each cell's environment and model, or try its controller. Returns warnings and problems."""
     problems, notes = [], []
     for cell in cells:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("ignore")
             warnings.simplefilter("always", UserWarning)
             try:
-                _, model = _set_up(cell.config, cell.seeds[0], scratch)
-                model.env.close()  # type: ignore[union-attr]
+                _import_packages(cell.config)
+                if cell.is_controller:
+                    controllers.play(cell.config, cell.config["eval_seed"], max_steps=2)
+                else:
+                    _, model = _set_up(cell.config, cell.seeds[0], scratch)
+                    model.env.close()  # type: ignore[union-attr]
             except Exception as error:
                 problems.append(f"{cell}: {type(error).__name__}: {error}")
         notes += [f"{cell}: {warning.message}" for warning in caught]
     return notes, problems
 
 
-def train(cell: Cell, seed: int, scratch: Path, progress: Any) -> Record:
-    """Train one agent and return the record of its run."""
+def train(cell: Cell, seed: int, keep_model: bool, scratch: Path, progress: Any) -> Record:
+    """Train one agent, or play a controller, and return the record of the run.
+
+    With ``keep_model``, its ``model_files`` holds the bytes of the saved model, by suffix: no disk need be shared.
+    """
     started, cpu_started = time.perf_counter(), time.process_time()
-    manager, model = _set_up(cell.config, seed, scratch)
-    recorder = CurveRecorder(manager, cell.config, progress)
-    manager.callbacks.append(recorder)
-    manager.learn(model)
-    # The Zoo swallows KeyboardInterrupt, and a callback may stop training too.
-    if model.num_timesteps < cell.config["steps"]:
-        raise RuntimeError(f"training stopped at step {model.num_timesteps:,} of {cell.config['steps']:,}")
-    curve = recorder.finish()
+    th.set_num_threads(1)
+    _import_packages(cell.config)
+    if cell.is_controller:
+        outcome = controllers.evaluate(cell.config)
+    else:
+        outcome = _learn(cell.config, seed, keep_model, scratch, progress)
     return {
         "key": cell.key,
         "config": plain(cell.config),
@@ -87,11 +99,35 @@ def train(cell: Cell, seed: int, scratch: Path, progress: Any) -> Record:
         "platform": f"{platform.system()} {platform.machine()}",
         "wall_seconds": round(time.perf_counter() - started, 3),
         "cpu_seconds": round(time.process_time() - cpu_started, 3),
+        **outcome,
+    }
+
+
+def _learn(config: Config, seed: int, keep_model: bool, scratch: Path, progress: Any) -> Record:
+    manager, model = _set_up(config, seed, scratch)
+    recorder = CurveRecorder(manager, config, progress)
+    manager.callbacks.append(recorder)
+    manager.learn(model)
+    # The Zoo swallows KeyboardInterrupt, and a callback may stop training too.
+    if model.num_timesteps < config["steps"]:
+        raise RuntimeError(f"training stopped at step {model.num_timesteps:,} of {config['steps']:,}")
+    curve = recorder.finish()
+    return {
         "updates": getattr(model, "_n_updates", None),
         "cut_episodes": recorder.cut_episodes,
         "final_returns": recorder.last_returns,
         "curve": curve,
+        **({"model_files": _model_files(model, scratch)} if keep_model else {}),
     }
+
+
+def _model_files(model: BaseAlgorithm, scratch: Path) -> dict[str, bytes]:
+    """The model comes last, so that where it has been stored, its statistics have been too."""
+    files = {}
+    if (statistics := model.get_vec_normalize_env()) is not None:
+        files[".vecnormalize.pkl"] = pickle.dumps(statistics)  # As VecNormalize.save does
+    model.save(scratch / "model.zip")
+    return {**files, ".zip": (scratch / "model.zip").read_bytes()}
 
 
 def _import_packages(config: Config) -> None:
@@ -108,11 +144,11 @@ def _import_packages(config: Config) -> None:
 def _resolve(request: Config, scratch: Path) -> Config:
     _import_packages(request)
     config = copy.deepcopy(request)
-    algo, env_id = config["algo"], config["env"]
-    check_known([algo], sorted(ALGOS), "RL Zoo algorithm")
-    check_known([env_id], gym.registry, "environment", " (your own needs --gym-packages)")
+    algo, env_id, trained = config["algo"], _user_code.environment_id(config["env"]), "controller" not in config
+    check_known([algo] if trained else [], sorted(ALGOS), "RL Zoo algorithm")
+    check_known([env_id], gym.registry, "environment", " (give your own as MODULE:CLASS, or use --gym-packages)")
 
-    hyperparams: dict[str, Any] = {"policy": "MlpPolicy"}
+    hyperparams: dict[str, Any] = {"policy": "MlpPolicy"} if trained else {}
     if (source := config.pop("config")) != "none":
         path = str(_config_path(source, algo))
         manager = ExperimentManager(argparse.Namespace(), algo, env_id, str(scratch), config=path)
@@ -124,12 +160,13 @@ def _resolve(request: Config, scratch: Path) -> Config:
     own = hyperparams.pop("env_wrapper", None) or []
     if wrappers := [*(own if isinstance(own, list) else [own]), *config.pop("wrappers")]:
         hyperparams["env_wrapper"] = wrappers
-    if "policy" not in hyperparams:
-        raise ValueError(f"{source} gives {algo} no policy for {env_id}: add one, such as policy: MlpPolicy")
-    # The Zoo's own default for ppo_lstm says MlpPolicy, which a recurrent algorithm does not have.
-    aliases, recurrent = ALGOS[algo].policy_aliases, hyperparams["policy"].replace("Policy", "LstmPolicy")
-    if hyperparams["policy"] not in aliases and recurrent in aliases:
-        hyperparams["policy"] = recurrent
+    if trained:
+        if "policy" not in hyperparams:
+            raise ValueError(f"{source} gives {algo} no policy for {env_id}: add one, such as policy: MlpPolicy")
+        # The Zoo's own default for ppo_lstm says MlpPolicy, which a recurrent algorithm does not have.
+        aliases, recurrent = ALGOS[algo].policy_aliases, hyperparams["policy"].replace("Policy", "LstmPolicy")
+        if hyperparams["policy"] not in aliases and recurrent in aliases:
+            hyperparams["policy"] = recurrent
 
     spec = gym.spec(env_id)
     registration = {key: getattr(spec, key) for key in ("entry_point", "kwargs", "max_episode_steps")}
@@ -153,15 +190,13 @@ def _config_path(source: str, algo: str) -> Path:
 
 def _set_up(config: Config, seed: int, scratch: Path) -> tuple[ExperimentManager, BaseAlgorithm]:
     """What ``rl_zoo3.train`` does before it trains."""
-    th.set_num_threads(1)
     set_random_seed(seed)
-    _import_packages(config)
-    config_file = scratch / "config.yml"
-    config_file.write_text(yaml.safe_dump({config["env"]: {"n_timesteps": config["steps"]}}), encoding="utf-8")
+    env_id, config_file = _user_code.environment_id(config["env"]), scratch / "config.yml"
+    config_file.write_text(yaml.safe_dump({env_id: {"n_timesteps": config["steps"]}}), encoding="utf-8")
     manager = ExperimentManager(
         argparse.Namespace(),
         config["algo"],
-        config["env"],
+        env_id,
         str(scratch),
         config=str(config_file),
         hyperparams=copy.deepcopy(config["hyperparams"]),

@@ -21,6 +21,7 @@ from sb3_hodgeflow.pages import plot_text
 NAMES = ("returns", "finals", "cauc", "spread", "wall_time", "residual", "aggregate")
 _RESIDUAL, _UNFITTED = "hodge/residual_norm", "hodge/residual_norm_unfitted"
 _STEPS = "environment steps"
+_CONTROLLER = (0, (5, 2))  # Its dashes
 
 Styles = dict[str, dict[str, Any]]
 
@@ -41,6 +42,8 @@ def pictures(measures: Measures) -> Iterator[Picture]:
         algo: {"color": colours[index % 10], "linestyle": ("-", "--", "-.")[index // 10 % 3]}
         for index, algo in enumerate(curves["algo"].unique())
     }
+    for algo in measures.summary[measures.summary["controller"]]["algo"]:
+        styles[algo]["linestyle"] = _CONTROLLER
     columns = [name for name in ("return", "cauc", "train_seconds", _RESIDUAL, _UNFITTED) if name in curves]
     by_step = curves.groupby(["task", "algo", "step"], sort=False)[columns]
     means = by_step.mean().join(by_step.std().add_suffix("_std")).reset_index()
@@ -99,12 +102,15 @@ def _panels(
 def _lines(axes: Axes, task: pd.DataFrame, styles: Styles, x: str, y: str) -> None:
     for algo, curve in task.groupby("algo", sort=False):
         curve, colour = curve.sort_values("step"), styles[algo]["color"]
+        if x == "train_seconds" and styles[algo]["linestyle"] == _CONTROLLER:  # It takes no time to train.
+            axes.axhline(curve[y].iloc[-1], linewidth=1.5, **styles[algo])
+            continue
         axes.plot(curve[x], curve[y], marker="o" if len(curve) == 1 else "", linewidth=1.5, **styles[algo])
         if (spread := curve.get(f"{y}_std")) is not None:
             axes.fill_between(curve[x], curve[y] - spread, curve[y] + spread, color=colour, alpha=0.13, linewidth=0)
         if y == _RESIDUAL and _UNFITTED in curve:
             axes.plot(curve[x], curve[_UNFITTED], color=colour, linestyle=":", linewidth=1.2)
-    ends = task.groupby("algo")[x].max()
+    ends = task[task[x] > 0].groupby("algo")[x].max()
     if ends.max() > 10 * ends.min() > 0:  # Or the fast agents would be squeezed against the axis.
         axes.set_xscale("log")
     else:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sb3_hodgeflow.experiments.comparison.store import Results
 from sb3_hodgeflow.experiments.report.measures import BETTER, BORDERLINE, NOISE, TOO_FEW, Measures
-from sb3_hodgeflow.experiments.report.tables import mean_and_spread
+from sb3_hodgeflow.experiments.report.tables import mean_and_spread, signed_difference
 
 _ERRORS_SHOWN = 10
 _LEADS = {
@@ -25,7 +25,9 @@ def headlines(measures: Measures) -> dict[str, str]:
     sentences = {}
     for task, agents in measures.summary.groupby("task", sort=False):
         top = agents.loc[agents["final_mean"].idxmax()]
-        score = f"{mean_and_spread(top['final_mean'], top['final_std'])} over {_count(top['seeds'], 'seed')}"
+        score = mean_and_spread(top["final_mean"], top["final_std"])
+        if not top["controller"]:
+            score += f" over {_count(top['seeds'], 'seed')}"
         tied = agents[agents["final_mean"] == top["final_mean"]]["algo"]
         if len(agents) == 1:
             opening = f"{top['algo']} has a final return of {score}. No other agent has a finished run here."
@@ -39,8 +41,17 @@ def headlines(measures: Measures) -> dict[str, str]:
             for verdict, text in _LEADS.items()
             if (others := list(rivals[rivals["verdict"] == verdict]["other"]))
         ]
-        sentences[task] = " ".join([opening, *leads])
+        sentences[task] = " ".join([opening, *leads, *_against_controllers(agents, finals[finals["task"] == task])])
     return sentences
+
+
+def _against_controllers(agents: pd.DataFrame, finals: pd.DataFrame) -> list[str]:
+    """The best trained agent of one task, against each controller."""
+    best = agents[~agents["controller"]].nlargest(1, "final_mean")["algo"]
+    pairs = finals[finals["algo"].isin(best) & finals["other"].isin(agents[agents["controller"]]["algo"])]
+    return [
+        f"On the same episodes, {row.algo} minus {row.other} is {signed_difference(row)}." for row in pairs.itertuples()
+    ]
 
 
 def caveats(results: Results) -> list[str]:

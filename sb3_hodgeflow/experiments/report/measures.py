@@ -48,9 +48,10 @@ def measure(results: Results) -> Measures:
         for name in MEASURES:
             scores[name].setdefault(task, {})[algo] = runs[name].to_numpy(float)
     plan = results.plan
-    return Measures(
-        curves, _summary(last, plan), _differences(scores), _iqm(scores), _improvement(scores, plan.reference)
-    )
+    controllers = {cell.name for cell in plan.cells if cell.is_controller}
+    differences = _differences(scores, controllers, results)
+    improvement = _improvement(scores, plan.reference, controllers)
+    return Measures(curves, _summary(last, plan), differences, _iqm(scores), improvement)
 
 
 def _curves(results: Results) -> pd.DataFrame:
@@ -78,6 +79,7 @@ def _summary(last: pd.DataFrame, plan: Plan) -> pd.DataFrame:
             for name in MEASURES:
                 baseline = math.nan if best is None else agents[best][f"{name}_mean"]
                 row[f"{name}_delta_percent"] = statistics.percent_change(row[f"{name}_mean"], baseline)
+            row["controller"] = cells[task, row["algo"]].is_controller
             rows.append(row)
     return pd.DataFrame(rows)
 
@@ -100,13 +102,27 @@ def _baselines(cells: list[Cell], plan: Plan) -> list[str]:
     return [cell.name for cell in proper or others]
 
 
-def _differences(scores: Scores) -> pd.DataFrame:
+def _differences(scores: Scores, controllers: set[str], results: Results) -> pd.DataFrame:
     """Every pair on every task, in both orders."""
+    cells = {(cell.task, cell.name): cell for cell in results.plan.cells}
+
+    def by_episode(name: str, task: str, algo: str) -> np.ndarray:
+        """A row for each seed. Only the last evaluation's episodes are stored, so an area counts as one."""
+        if name != "final":
+            return scores[name][task][algo][:, None]
+        ids = [run.id for run in cells[task, algo].runs() if run.id in results.records]
+        return np.array([results.records[run_id]["final_returns"] for run_id in ids], float)
+
     rows = []
     for name, tasks in scores.items():
         for task, agents in tasks.items():
             pairs = list(itertools.combinations(agents, 2))
-            estimates = [statistics.mean_difference(agents[a], agents[b]) for a, b in pairs]
+            estimates = [
+                statistics.paired_difference(by_episode(name, task, a) - by_episode(name, task, b))
+                if {a, b} & controllers
+                else statistics.mean_difference(agents[a], agents[b])
+                for a, b in pairs
+            ]
             adjusted = statistics.holm(np.array([estimate.p_value for estimate in estimates]))
             for (a, b), (value, low, high, p), p_holm in zip(pairs, estimates, adjusted, strict=True):
                 rows.append((task, name, a, b, value, low, high, p, p_holm, _verdict(value, p, p_holm)))
@@ -144,7 +160,7 @@ def _scaled(agents: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {algo: (scores - low) / span if span else np.full(len(scores), 0.5) for algo, scores in agents.items()}
 
 
-def _improvement(scores: Scores, reference: str) -> pd.DataFrame:
+def _improvement(scores: Scores, reference: str, controllers: set[str]) -> pd.DataFrame:
     rows = []
     for name, tasks in scores.items():
         shared: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
@@ -152,7 +168,12 @@ def _improvement(scores: Scores, reference: str) -> pd.DataFrame:
             for other in agents:
                 if reference in agents and other != reference:
                     shared.setdefault(other, []).append((agents[reference], agents[other]))
-        estimates = [statistics.probability_of_improvement(*zip(*pairs, strict=True)) for pairs in shared.values()]
+        estimates = [
+            statistics.probability_of_improvement(
+                [ours for ours, _ in pairs], [theirs for _, theirs in pairs], bool({reference, other} & controllers)
+            )
+            for other, pairs in shared.items()
+        ]
         adjusted = statistics.holm(np.array([estimate.p_value for estimate in estimates]))
         for other, estimate, p_holm in zip(shared, estimates, adjusted, strict=True):
             verdict = _verdict(estimate.value - 0.5, estimate.p_value, p_holm)

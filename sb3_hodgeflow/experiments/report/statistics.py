@@ -5,6 +5,7 @@ The interquartile mean, the probability of improvement and the stratified bootst
 """
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from scipy import stats
 
 ALPHA = 0.05
 RESAMPLES = 2000
+_MAX_REPEATED = 1000  # Past this, the weights within a stratum are equal only to the nearest repeat.
 
 
 class Estimate(NamedTuple):
@@ -42,10 +44,31 @@ def mean_difference(first: np.ndarray, second: np.ndarray) -> Estimate:
         if first[0] == second[0]:
             return Estimate(0.0, 0.0, 0.0, 1.0)
         return Estimate(difference, p_value=(2 if n == m else 1) / math.comb(n + m, n))
-    a, b = first.var(ddof=1) / n, second.var(ddof=1) / m
-    error, freedom = math.sqrt(a + b), (a + b) ** 2 / (a**2 / (n - 1) + b**2 / (m - 1))
-    half = stats.t.isf(ALPHA / 2, freedom) * error
-    return Estimate(difference, difference - half, difference + half, 2 * stats.t.sf(abs(difference) / error, freedom))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Precision loss")  # One side's scores may all be equal.
+        test = stats.ttest_ind(first, second, equal_var=False)
+    low, high = test.confidence_interval(1 - ALPHA)
+    return Estimate(difference, low, high, test.pvalue)
+
+
+def paired_difference(differences: np.ndarray) -> Estimate:
+    """The mean of an agent's returns minus a controller's, given with shape (training seeds, episodes).
+
+    New seeds and new episodes would both move it. So its variance is that of the mean over seeds plus that of the
+    mean over episodes, which errs on the wide side. That sum, with its degrees of freedom, is Welch's.
+    """
+    mean = float(differences.mean())
+    if differences.size == 1:
+        return Estimate(mean)
+    if np.ptp(differences) == 0:  # Student's test has no answer. The sign test has one.
+        return Estimate(mean, mean, mean, 2.0 ** (1 - max(differences.shape)) if mean else 1.0)
+    if 1 in differences.shape:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Precision loss")
+            test = stats.ttest_1samp(differences.ravel(), 0)
+        low, high = test.confidence_interval(1 - ALPHA)
+        return Estimate(mean, low, high, test.pvalue)
+    return mean_difference(differences.mean(axis=1), differences.mean(axis=0) - mean)
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
@@ -62,14 +85,19 @@ def percent_change(value: float, baseline: float) -> float:
 
 
 def interquartile_mean(strata: Sequence[np.ndarray]) -> Estimate:
-    """The mean of the middle half of all scores. Each stratum weighs the same, however many seeds it has."""
-    weights = np.concatenate([np.full(len(scores), 1 / (len(scores) * len(strata))) for scores in strata])
+    """The mean of all scores but the lowest and the highest quarter, as in rliable.
+
+    Where strata differ in size, their scores are repeated so that each stratum weighs the same.
+    """
+    sizes = [len(scores) for scores in strata]
+    common = min(math.lcm(*sizes), max(_MAX_REPEATED, *sizes))
+    starts = np.cumsum([0, *sizes[:-1]])
+    columns = np.concatenate(
+        [start + np.arange(common) * size // common for start, size in zip(starts, sizes, strict=True)]
+    )
 
     def middle_half(scores: np.ndarray) -> np.ndarray:
-        order = np.argsort(scores, axis=-1)
-        upper = weights[order].cumsum(axis=-1)
-        inside = upper.clip(0.25, 0.75) - (upper - weights[order]).clip(0.25, 0.75)
-        return 2 * (inside * np.take_along_axis(scores, order, axis=-1)).sum(axis=-1)
+        return stats.trim_mean(scores[..., columns], 0.25, axis=-1)
 
     value = float(middle_half(np.concatenate(strata)))
     if min(map(len, strata)) < 2:
@@ -79,11 +107,14 @@ def interquartile_mean(strata: Sequence[np.ndarray]) -> Estimate:
     return Estimate(value, *_percentiles(middle_half(resampled)))
 
 
-def probability_of_improvement(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Estimate:
+def probability_of_improvement(
+    first: Sequence[np.ndarray], second: Sequence[np.ndarray], fixed: bool = False
+) -> Estimate:
     """The chance that a run of ``first`` beats one of ``second`` on a random task. A tie counts half.
 
     The bootstrap is overconfident with few seeds: three wins out of three give the interval [1, 1]. So the p-value
-    comes from a permutation test, which shuffles the runs within each task.
+    comes from a permutation test, which shuffles the runs within each task. With ``fixed``, one side is a controller,
+    whose single score is no sample, and the test is the sign test.
     """
     rng = np.random.default_rng(0)
     values, resampled, shuffled = [], [], []
@@ -96,10 +127,16 @@ def probability_of_improvement(first: Sequence[np.ndarray], second: Sequence[np.
         ranks = rng.permuted(np.tile(stats.rankdata(np.concatenate([x, y])), (RESAMPLES, 1)), axis=1)
         shuffled.append((ranks[:, :n].sum(axis=1) - n * (n + 1) / 2) / (n * m))
     value = float(np.mean(values))
-    if min(map(len, [*first, *second])) < 2:
+    sizes = [(max if fixed else min)(len(x), len(y)) for x, y in zip(first, second, strict=True)]
+    if min(sizes) < 2:
         return Estimate(value)
+    interval = _percentiles(np.mean(resampled, axis=0))
+    if fixed:
+        signs = np.concatenate([np.sign(x - y) for x, y in zip(first, second, strict=True)])
+        won, decided = int((signs > 0).sum()), np.count_nonzero(signs)
+        return Estimate(value, *interval, stats.binomtest(won, int(decided)).pvalue if decided else 1.0)
     as_extreme = np.abs(np.mean(shuffled, axis=0) - 0.5) >= abs(value - 0.5) - 1e-12
-    return Estimate(value, *_percentiles(np.mean(resampled, axis=0)), (as_extreme.sum() + 1) / (RESAMPLES + 1))
+    return Estimate(value, *interval, (as_extreme.sum() + 1) / (RESAMPLES + 1))
 
 
 def _percentiles(resampled: np.ndarray) -> tuple[float, float]:

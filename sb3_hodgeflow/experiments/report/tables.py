@@ -10,6 +10,7 @@ import pandas as pd
 
 from sb3_hodgeflow.experiments.comparison.plan import Plan
 from sb3_hodgeflow.experiments.report.measures import MEASURES, Measures
+from sb3_hodgeflow.experiments.report.statistics import percent_change
 
 _TASKS_PER_TABLE = 5
 _UNIT = {"final": 1.0, "auc": 1e6}
@@ -48,16 +49,23 @@ def sections(measures: Measures, plan: Plan) -> list[Section]:
     summary, reference = measures.summary, plan.reference
     found = [
         Section(
+            "Against your controller",
+            "The agent's final return minus the controller's, episode by episode, with a 95% interval that covers both "
+            "other training seeds and other episodes. With one seed it speaks only for that one trained model. Δ% is "
+            "the difference over the controller's absolute return.",
+            [_against_controllers(measures)],
+        ),
+        Section(
             "Final return",
             "Final@T is the mean return of a run's last evaluation. Mean ± standard deviation over seeds, whose number "
             "is in brackets.",
-            _grids(summary, lambda row: f"{_score(row, 'final')} ({row.seeds})"),
+            _grids(summary, lambda row: _with_seeds(row, "final")),
         ),
         Section(
             "Area under the curve",
             "AUC@T, in millions, is the trapezoid area under return against steps, from the first evaluation to the "
             "last. It is higher for an agent that learns sooner.",
-            _grids(summary, lambda row: f"{_score(row, 'auc')} ({row.seeds})"),
+            _grids(summary, lambda row: _with_seeds(row, "auc")),
         ),
         Section(
             f"{reference} against the best baseline",
@@ -67,9 +75,9 @@ def sections(measures: Measures, plan: Plan) -> list[Section]:
         ),
         Section(
             f"{reference} against each agent",
-            f"The mean of {reference} minus the other's, with Welch's 95% interval. 'Within noise' means that these "
-            "seeds cannot tell the two apart, not that they are equal. 'Borderline' would count on its own, but not "
-            "after Holm's correction for all the pairs on the task.",
+            f"The mean of {reference} minus the other's, with a 95% interval: Welch's, or the paired one for a "
+            "controller. 'Within noise' means that these seeds cannot tell the two apart, not that they are equal. "
+            "'Borderline' would count on its own, but not after Holm's correction for all the pairs on the task.",
             [_differences(measures.differences, reference)],
         ),
         Section(
@@ -105,6 +113,11 @@ def mean_and_spread(mean: float, spread: float) -> str:
     return f"{_number(mean, scale)} ± {_number(spread, scale)}"
 
 
+def signed_difference(row: Any) -> str:
+    """``+1.5 (0.2 to 2.8)``, from a row of the differences."""
+    return _with_interval(row.difference, row.low, row.high, sign="+")
+
+
 def _number(value: float, scale: float | None = None, sign: str = "") -> str:
     """Three significant digits of ``scale``, and at least one decimal."""
     if not math.isfinite(value):
@@ -123,6 +136,23 @@ def _with_interval(value: float, low: float, high: float, scale: float | None = 
 
 def _score(row: Any, name: str) -> str:
     return mean_and_spread(getattr(row, f"{name}_mean") / _UNIT[name], getattr(row, f"{name}_std") / _UNIT[name])
+
+
+def _with_seeds(row: Any, name: str) -> str:
+    return f"{_score(row, name)} ({'not trained' if row.controller else row.seeds})"
+
+
+def _against_controllers(measures: Measures) -> Table:
+    cells = {(row.task, row.algo): row for row in measures.summary.itertuples()}
+    rows = []
+    for row in measures.differences[measures.differences["measure"] == "final"].itertuples():
+        agent, controller = cells[row.task, row.algo], cells[row.task, row.other]
+        if controller.controller and not agent.controller:
+            change = _number(percent_change(agent.final_mean, controller.final_mean), 100, "+")
+            scores = _score(agent, "final"), _score(controller, "final"), signed_difference(row), change
+            rows.append([row.task, row.algo, row.other, *scores, row.verdict])
+    header = ["task", "agent", "controller", "agent's return", "controller's", "difference", "Δ%", "verdict"]
+    return Table(header, rows, [3, 4, 5, 6])
 
 
 def _grids(summary: pd.DataFrame, text: Callable[[Any], str]) -> list[Table]:

@@ -3,11 +3,13 @@
 import json
 import os
 import random
+import sys
 import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3 import A2C
 
 
 class Probe(gym.Env):
@@ -81,10 +83,41 @@ class Slow(Probe):
         return super().reset(seed=seed)
 
 
+class Valve(Probe):
+    """Pays the opening. It is not registered."""
+
+    action_space = gym.spaces.Box(0, 10, (1,))
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(action[0]), *rest
+
+
+class Counting:
+    """A controller that insists on being reset, and on the task's own observation."""
+
+    def reset(self):
+        self.steps = 0
+
+    def __call__(self, observation):
+        self.steps += 1
+        assert observation.tolist() == [0, 0] and self.steps <= 5
+        return self.steps % 2
+
+
+class Remembering(A2C):
+    def predict(self, observation, state=None, episode_start=None, deterministic=False):
+        assert episode_start.tolist() == [state is None] * len(observation)
+        count = np.zeros((len(observation), 1)) if state is None else state[0] + 1
+        return count, (count,)
+
+
 class TenfoldReward(gym.RewardWrapper):
     def reward(self, reward):
         return 10 * reward
 
 
+if "rl_zoo3" in sys.modules:  # In a run. Importing it here would patch Gymnasium for the other tests.
+    sys.modules["rl_zoo3"].ALGOS["remembering"] = Remembering
 for kind in (Probe, Gambler, Staggered, Slow):
     gym.register(f"{kind.__name__}-v0", entry_point=kind)

@@ -68,6 +68,7 @@ def test_flags_win_and_can_narrow_a_suite(tmp_path):
         ("steps: 1e4", "", "dqn on CartPole-v1: the number of steps is missing"),
         ("  noisy:", "  CartPole-v1:", "'CartPole-v1' is given twice"),
         ("[7, 9]", "[7, 7]", "different numbers"),
+        ("seeds: 2", "seeds: 1e12", "seeds must be a number in [1, 100000]"),
         ("[7, 9]", "[-1]", "a seed must be"),
         ("history: 3", "steps: 3", "'steps' is not a known setting for 'window' in algos"),
         ("{window: {seeds", "{windw: {seeds", "did you mean 'window'"),
@@ -83,6 +84,17 @@ def test_flags_win_and_can_narrow_a_suite(tmp_path):
 def test_a_mistake_is_named(tmp_path, old, new, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         plan_of(tmp_path, SUITE.replace(old, new))
+
+
+def test_names_stay_as_typed(tmp_path):
+    suite = """
+        {steps: 9, title: 1.50, reference: 0.10, hyperparams: {double_q: off},
+         algos: [off: {algo: dqn}, 0.10: {algo: dqn}, 0.1: {algo: dqn}, null],
+         tasks: {010: {algos: [off, 0.10], overrides: {off: {seeds: 1}}}, 1e3: {algos: [null]}}}
+    """
+    plan = plan_of(tmp_path, suite)
+    assert [(str(c), len(c.seeds)) for c in plan.cells] == [("off on 010", 1), ("0.10 on 010", 5), ("null on 1e3", 5)]
+    assert (plan.title, plan.reference, plan.cells[0].config["hyperparams"]) == ("1.50", "0.10", {"double_q": False})
 
 
 def test_a_shipped_suite_is_found_from_anywhere(tmp_path, monkeypatch):

@@ -22,6 +22,8 @@ def store_runs(folder, tasks, reference="hfps", algos=None, planned=None, title=
         for name, finals in agents.items():
             config = {"algo": (algos or {}).get(name, name), "env": task, "env_kwargs": {}, "hyperparams": {"x": name}}
             config.update(steps=300, eval_freq=100, eval_episodes=1, final_episodes=1)
+            if config["algo"] == "controller":
+                config["controller"] = f"plant:{name}"
             cell = Cell(task, name, list(range(planned or len(finals))), config, key=f"cell{len(cells)}")
             cells.append(cell)
             for run, final in zip(cell.runs(), finals, strict=False):
@@ -32,6 +34,7 @@ def store_runs(folder, tasks, reference="hfps", algos=None, planned=None, title=
                 if config["algo"] == "hfps":
                     curve["hodge/residual_norm"] = [None, 0.5, 0.25]
                 record = {"key": cell.key, "config": config, "seed": run.seed, "wall_seconds": 4, "curve": curve}
+                record["final_returns"] = [final - 100, final + 100]
                 store.save(run, {**record, "versions": {"torch": "2.8" if final != 13 else "2.9"}})
     store.save_plan(Plan(title, reference, cells))
     return folder
@@ -91,6 +94,18 @@ def test_it_says_plainly_what_is_within_noise(tmp_path, capsys, no_figures):
         "There are too few seeds to tell whether the difference from hfps is within noise.",
         "C: far has a final return of 3.50 ± 0.71 over 2 seeds. No other agent has a finished run here.",
     ]
+
+
+def test_a_controller_is_in_every_table_with_its_paired_difference(tmp_path, capsys):
+    # The episodes differ by 200, which pairing removes. The seeds' standard error is 1/√3, and Student's t is 4.30.
+    assert report(store_runs(tmp_path, {"A": {"hfps": [-11, -10, -9], "pi": [-20]}}, algos={"pi": "controller"})) == 0
+    assert "ahead of pi by more than noise. On the same episodes, hfps minus pi is +10.0 (7.5 to 12.5)." in (
+        capsys.readouterr().out
+    )
+    tables = (tmp_path / "tables.md").read_text("utf-8")
+    assert "| A | hfps | pi | -10.0 ± 1.0 | -20.0 | +10.0 (7.5 to 12.5) | +50.0 | better |" in tables
+    assert [section.split("\n")[0] for section in tables.split("\n## ")[1:] if "| pi |" not in section] == ["Protocol"]
+    assert "too few seeds" not in tables and "plant:pi" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_agents_are_pooled_only_over_tasks_that_they_all_ran(tmp_path, no_figures):

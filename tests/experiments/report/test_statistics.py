@@ -17,17 +17,31 @@ def test_mean_interval():
     assert math.isnan(statistics.mean_interval(np.array([1.0])).low)
 
 
-@given(samples.filter(np.ptp), samples.filter(np.ptp))
-def test_mean_difference_is_welchs(first, second):
-    expected = stats.ttest_ind(first, second, equal_var=False)
-    interval = expected.confidence_interval()
-    assert statistics.mean_difference(first, second)[1:] == pytest.approx((*interval, expected.pvalue))
+def test_mean_difference_is_welchs():
+    # With one side constant there are 2 degrees of freedom, where a pooled variance would give 5; t is 2√3.
+    estimate = statistics.mean_difference(np.array([1.0, 2, 3]), np.zeros(4))
+    assert estimate == pytest.approx((2, -0.4841, 4.4841, 1 - math.sqrt(12 / 14)), abs=1e-4)
 
 
 def test_constant_scores_are_not_infinitely_certain():
     assert statistics.mean_difference(np.full(3, 500.0), np.full(3, 9.0)).p_value == 2 / 20
     assert statistics.mean_difference(np.full(5, 500.0), np.full(5, 9.0)).p_value == 2 / 252
     assert statistics.mean_difference(np.full(3, 0.1), np.full(7, 0.1)) == (0, 0, 0, 1)
+
+
+def test_a_paired_difference_covers_seeds_and_episodes():
+    spread = np.array([[1.0], [2], [3]])
+    for differences in (spread, spread.T, spread + np.zeros(5), spread.T + np.zeros((5, 1))):
+        assert statistics.paired_difference(differences)[:3] == pytest.approx((2, -0.4841, 4.4841), abs=1e-4)
+    # Both at once: the variance is 1/3 + 1/3, and Student's t at 4 degrees of freedom is 2.7764.
+    assert statistics.paired_difference(spread + spread.T).high == pytest.approx(4 + 2.7764 * (2 / 3) ** 0.5, abs=1e-3)
+    assert statistics.paired_difference(np.ones((2, 6))) == (1, 1, 1, 2 / 64)
+    assert math.isnan(statistics.paired_difference(np.ones((1, 1))).p_value)
+
+
+def test_wins_over_a_controller_get_the_sign_test():
+    estimate = statistics.probability_of_improvement([np.arange(1.0, 7)], [np.zeros(1)], fixed=True)
+    assert estimate == pytest.approx((1, 1, 1, 2 / 64))
 
 
 def test_holm():
@@ -44,9 +58,10 @@ def test_percent_change_matches_the_papers_table_2():
 
 def test_interquartile_mean():
     scores = np.array([100.0, 1, 7, 2, 3, -40, 5, 4])
-    assert statistics.interquartile_mean([scores]).value == pytest.approx(stats.trim_mean(scores, 0.25))
-    # The middle half of three scores is a quarter of the first, the second, and a quarter of the third.
-    assert statistics.interquartile_mean([np.array([0.0, 6, 24])]).value == pytest.approx(8)
+    assert statistics.interquartile_mean([scores]).value == pytest.approx((2 + 3 + 4 + 5) / 4)
+    # A quarter is rounded down: of three scores none is cut, and of two tasks' six, one at each end.
+    assert statistics.interquartile_mean([np.array([0.0, 6, 24])]).value == pytest.approx(10)
+    assert statistics.interquartile_mean([np.array([0.0, 6, 24]), np.array([1.0, 2, 99])]).value == pytest.approx(8.25)
 
 
 def test_the_bootstrap_stays_within_tasks_and_weighs_them_equally():
