@@ -110,3 +110,107 @@ class NoisyReward(gym.RewardWrapper):
 
     def reward(self, reward: float) -> float:
         return reward + 5 * self.np_random.standard_t(3)
+
+
+class Thermostat(Process):
+    """A room with a set point that follows the time of day, which is observed exactly. It is Markov.
+
+    :param clock: how the time is shown: ``"hour"``, ``"hour and minute"`` or ``"sine and cosine"``
+    """
+
+    horizon = 500
+
+    def __init__(self, clock: str = "hour") -> None:
+        self.clock, self.size = clock, 3 if clock == "hour" else 4
+        super().__init__()
+
+    def observe(self, level: float) -> np.ndarray:
+        hour = self.quarter % 96 / 4
+        angle = 2 * np.pi * self.quarter / 96
+        shown = {
+            "hour": [hour],
+            "hour and minute": [hour // 1, hour % 1 * 60],
+            "sine and cosine": [np.sin(angle), np.cos(angle)],
+        }
+        return np.array([level, 21 if 6 <= hour < 22 else 16, *shown[self.clock]])
+
+    def start(self) -> np.ndarray:
+        self.quarter = self.np_random.integers(96)
+        return self.observe(18.0)
+
+    def move(self, action: int) -> tuple[np.ndarray, float, bool]:
+        level, set_point = self.state[:2]
+        self.quarter += 1
+        following = level + 0.1 * (set_point - level) + 0.6 * (action - 0.5) + 0.1 * self.np_random.normal()
+        return self.observe(following), -abs(level - set_point), False
+
+
+class Tank(Process):
+    """level′ = 0.9 level + 0.3 (the valve ``delay`` steps ago) + noise. With no delay it is Markov."""
+
+    action_space = spaces.Box(-5, 5, (1,), np.float64)
+
+    def __init__(self, delay: int = 0) -> None:
+        super().__init__()
+        self.delay = delay
+
+    def start(self) -> np.ndarray:
+        self.valves = deque([0.0] * self.delay, maxlen=self.delay + 1)
+        return super().start()
+
+    def move(self, action: np.ndarray) -> tuple[np.ndarray, float, bool]:
+        self.valves.append(action[0])
+        state = 0.9 * self.state + 0.3 * self.valves[0] + 0.1 * self.np_random.normal()
+        return state, -abs(state[0]), False
+
+
+class Mass(Process):
+    """A damped mass under a force and a disturbance. Only its position is observed."""
+
+    action_space = Tank.action_space
+
+    def start(self) -> np.ndarray:
+        self.speed = 0.0
+        return 0.1 * super().start()
+
+    def move(self, action: np.ndarray) -> tuple[np.ndarray, float, bool]:
+        self.speed = 0.9 * self.speed + 0.3 * action[0] + 0.1 * self.np_random.normal()
+        state = self.state + self.speed
+        return state, -abs(state[0]), False
+
+
+class PID:
+    """Drives the first component to zero, and adds Gaussian ``noise`` to its output."""
+
+    def __init__(self, p: float, i: float = 0.0, d: float = 0.0, noise: float = 0.0, seed: int = 0) -> None:
+        self.gains, self.noise, self.rng = np.array([p, i, d]), noise, np.random.default_rng(seed)
+        self.reset()
+
+    def reset(self) -> None:
+        self.total, self.last = 0.0, None
+
+    def __call__(self, observation: np.ndarray) -> np.ndarray:
+        error = -observation[0]
+        change, self.last = 0.0 if self.last is None else error - self.last, error
+        self.total += error
+        return np.clip([self.gains @ [error, self.total, change] + self.noise * self.rng.normal()], -5, 5)
+
+
+class Corridor(Process):
+    """A cue at the start says which way to turn at the far end. A random walk seldom gets there."""
+
+    size, horizon = 2, 60
+    action_space = spaces.Discrete(4)  # back, on, left, right
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.length = length
+
+    def start(self) -> np.ndarray:
+        self.cue = self.np_random.choice([-1, 1])
+        return np.array([0.0, self.cue])
+
+    def move(self, action: int) -> tuple[np.ndarray, float, bool]:
+        turns = self.state[0] == self.length and action >= 2
+        position = np.clip(self.state[0] + (action == 1) - (action == 0), 0, self.length)
+        return np.array([position, 0.0]), turns * self.cue * (2 * action - 5), turns

@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(report.to_dict(), indent=2, allow_nan=False))
     else:
-        Console().print(report)
+        Console().print(report, crop=False)
     if args.html is not None:
         report.save_html(args.html)
         print(f"Wrote {args.html}", file=sys.stderr)

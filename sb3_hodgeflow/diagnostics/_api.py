@@ -14,6 +14,7 @@ from sb3_hodgeflow._checks import check_count
 from sb3_hodgeflow._environments import make_environment
 from sb3_hodgeflow.data import read_log
 from sb3_hodgeflow.data._read import names_a_log
+from sb3_hodgeflow.diagnostics._advice import advise
 from sb3_hodgeflow.diagnostics._analysis import analyse
 from sb3_hodgeflow.diagnostics._estimate import N_STAGES
 from sb3_hodgeflow.diagnostics._report import Report
@@ -83,7 +84,7 @@ def diagnose(
         else:
             data = from_log(read_log(source, columns, separator=separator, decimal=decimal))
         progress.reset(task, description="Testing", total=N_STAGES)
-        return analyse(data, max_history, seed, lambda: progress.advance(task))
+        return advise(*analyse(data, max_history, seed, lambda: progress.advance(task)))
 
 
 def _is(value: Any, module: str, name: str) -> bool:

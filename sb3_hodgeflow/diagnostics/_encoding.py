@@ -1,6 +1,6 @@
 """Turn trajectories into standardised matrices: what is predicted, and what it is predicted from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ from sb3_hodgeflow.diagnostics._trajectories import Column, Trajectories
 
 TD_ERROR = "TD error"
 _MAX_ONE_HOT = 16
+_MAX_LABEL_FEATURES = 1024  # over all columns: a wide table gets shorter codes
+_MAX_CLOCKS = 5
 _CLIP = 6.0
 
 
@@ -29,7 +31,9 @@ class Encoded:
 
     present: np.ndarray
     numeric: np.ndarray  # which columns of `present` are quantities, not labels
+    actions: list[Probe]  # each input's columns of `present` and of `steps`
     n_action_features: int
+    clocks: list[np.ndarray]  # the columns in `present` of what may be a clock or a schedule, the finest first
     steps: np.ndarray
     is_reward: np.ndarray  # which columns of `steps` hold the reward
     is_quantity: np.ndarray  # which columns of `steps` are quantities
@@ -43,6 +47,20 @@ class Encoded:
     def earlier(self, rows: np.ndarray, lag: int | np.ndarray) -> np.ndarray:
         """Indices into ``steps`` of the rows ``lag`` steps back."""
         return np.where(self.age[rows] >= lag, rows - lag, -1)
+
+    def take(self, rows: np.ndarray) -> "Encoded":
+        """A copy of the present and the targets at ``rows``, which has no history."""
+        return replace(
+            self,
+            present=self.present[rows],
+            targets=self.targets[rows],
+            has_next=self.has_next[rows],
+            age=np.zeros(len(rows), int),
+        )
+
+    def by_probe(self, values: np.ndarray) -> np.ndarray:
+        """Sum the last axis, which runs over the target columns, within each probe."""
+        return np.add.reduceat(values, [probe.columns.start for probe in self.probes], axis=-1)
 
     def known(self, rows: np.ndarray) -> np.ndarray:
         """1 where a target was observed, else 0."""
@@ -63,6 +81,7 @@ class _View(NamedTuple):
     change: np.ndarray | None
     numeric: bool
     n_unknowns: int
+    n_levels: int
 
 
 def encode(data: Trajectories, rng: np.random.Generator) -> Encoded:
@@ -71,15 +90,17 @@ def encode(data: Trajectories, rng: np.random.Generator) -> Encoded:
     for column in data.observations:
         assert column.following is not None
         has_next &= ~np.isnan(column.following)
-    actions = [view for column in data.actions for view in _views(column, has_next, rng)]
-    named = [(column.name, view) for column in data.observations for view in _views(column, has_next, rng)]
-    views = actions + [view for _, view in named]
+    width = int(np.clip(_MAX_LABEL_FEATURES // max(len(data.actions) + len(data.observations), 1), 2, _MAX_ONE_HOT))
+    actions, named = (
+        [(column.name, view) for column in columns for view in _views(column, has_next, width, rng)]
+        for columns in (data.actions, data.observations)
+    )
+    views = [view for _, view in actions + named]
 
     changes = [(name, view.change) for name, view in named if view.change is not None and view.change.any()]
     outcomes = {"reward": data.rewards, "termination": data.terminated, TD_ERROR: data.td_errors}
     scalars = {name: _standardise(values) for name, values in outcomes.items() if values is not None}
     signals = changes + [(name, values) for name, values in scalars.items() if values.any()]
-    edges = np.cumsum([0] + [values.shape[1] for _, values in signals])
 
     past = [(view.now, view.numeric) for view in views]
     past += [(view.change, True) for view in views if view.numeric and view.change is not None]
@@ -93,20 +114,42 @@ def encode(data: Trajectories, rng: np.random.Generator) -> Encoded:
     return Encoded(
         present=np.hstack([nothing, *(view.now for view in views)]),
         numeric=np.array([view.numeric for view in views for _ in view.now.T], bool),
-        n_action_features=sum(view.now.shape[1] for view in actions),
+        actions=_side_by_side([(name, view.now) for name, view in actions]),
+        n_action_features=sum(view.now.shape[1] for _, view in actions),
+        clocks=_clock_columns(views, has_next),
         steps=steps,
         is_reward=np.arange(steps.shape[1]) >= steps.shape[1] - has_reward,
         is_quantity=np.array([numeric for values, numeric in past for _ in values.T], bool),
         targets=np.hstack([nothing, *(values for _, values in signals)]),
-        n_changes=int(edges[len(changes)]),
+        n_changes=sum(values.shape[1] for _, values in changes),
         has_next=has_next,
-        probes=[Probe(name, slice(edges[i], edges[i + 1])) for i, (name, _) in enumerate(signals)],
+        probes=_side_by_side(signals),
         age=data.age,
         n_unknowns=sum(view.n_unknowns for view in views),
     )
 
 
-def _views(column: Column, has_next: np.ndarray, rng: np.random.Generator) -> list[_View]:
+def _clock_columns(views: list[_View], has_next: np.ndarray) -> list[np.ndarray]:
+    """A clock moves in one of at most two ways from each value: on or back to zero, up or down, on or not yet."""
+    edges, found = np.cumsum([0] + [view.now.shape[1] for view in views]), []
+    for i, view in enumerate(views):
+        if view.change is None or not view.change.any() or has_next.sum() < 3:
+            continue
+        mixture = np.sqrt(np.arange(1, view.now.shape[1] + 1))  # tells the labels apart
+        changes = (view.change[has_next] @ mixture)[np.argsort(view.now[has_next] @ mixture, kind="stable")]
+        triples = np.sort([changes[:-2], changes[1:-1], changes[2:]], axis=0)
+        if np.diff(triples, axis=0).min(axis=0).mean() < 0.01 * np.abs(changes).mean():
+            found.append(i)
+    found.sort(key=lambda i: -views[i].n_levels)
+    return [np.arange(edges[i], edges[i + 1]) for i in found[:_MAX_CLOCKS]]
+
+
+def _side_by_side(matrices: list[tuple[str, np.ndarray]]) -> list[Probe]:
+    edges = np.cumsum([0] + [values.shape[1] for _, values in matrices])
+    return [Probe(name, slice(edges[i], edges[i + 1])) for i, (name, _) in enumerate(matrices)]
+
+
+def _views(column: Column, has_next: np.ndarray, width: int, rng: np.random.Generator) -> list[_View]:
     """A column as a quantity, as a label, or as both: the index of a large discrete space often has an order."""
     n = len(column.values)
     values = column.values.astype(float)
@@ -127,16 +170,16 @@ def _views(column: Column, has_next: np.ndarray, rng: np.random.Generator) -> li
         return result
 
     views = []
-    if len(levels) > _MAX_ONE_HOT:
-        views.append(_View(_standardise(values[:n]), change(values[:, None]), True, 1))
-    if len(levels) <= _MAX_ONE_HOT or column.categorical:
-        if len(levels) <= _MAX_ONE_HOT:
+    if len(levels) > width:
+        views.append(_View(_standardise(values[:n]), change(values[:, None]), True, 1, len(levels)))
+    if len(levels) <= width or column.categorical:
+        if len(levels) <= width:
             table = np.eye(len(levels), 1 if len(levels) == 2 else len(levels), dtype=np.float32)
         else:  # A random projection of the one-hot code keeps its sums of squares, on average.
-            table = rng.standard_normal((len(levels), _MAX_ONE_HOT), np.float32)
+            table = rng.standard_normal((len(levels), width), np.float32)
         # Labels are numbered as they appear, so that renaming them changes nothing.
         coded = table[np.argsort(np.argsort(first_seen))[codes]]
-        views.append(_View(_standardise(coded[:n]), change(coded), False, len(levels) - 1))
+        views.append(_View(_standardise(coded[:n]), change(coded), False, len(levels) - 1, len(levels)))
     return views
 
 

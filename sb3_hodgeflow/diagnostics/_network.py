@@ -6,10 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 _BATCH = 128
-_STEPS_PER_ROUND = 128
+_CHUNKS_PER_ROUND = 8
+_STEPS_PER_CHUNK = 16  # rows are drawn for this many steps at once
 _LEARNING_RATE = 8e-3
 # Outputs are weighted by 1 / (error + this), so that a noisy one does not drown those that can be fitted closely.
 _ERROR_OFFSET = 0.03
+_PROGRESS, _OVERFITTED = 0.015, 0.1  # a fall and a rise in the logarithm of the validation error
 
 Batch = tuple[np.ndarray, np.ndarray, np.ndarray]  # inputs, targets, and 1 where the target is known
 
@@ -74,26 +76,31 @@ class Network:
         for round_ in range(max_rounds):
             if stalls == 3 or errors.max() < good_enough:
                 break
-            inputs, targets, known = sample(_BATCH * _STEPS_PER_ROUND)
-            weights = known / (errors + _ERROR_OFFSET)
             average = np.zeros_like(gradient)
-            for start in range(0, len(inputs), _BATCH):
-                rows = slice(start, start + _BATCH)
-                self.gradient((inputs[rows], targets[rows], weights[rows]), gradient_layers)
-                step += 1
-                gradient += 1e-12  # keeps the moments of dead units out of the slow subnormal range
-                mean += 0.1 * (gradient - mean)
-                square += 0.01 * (gradient * gradient - square)
-                self._parameters -= (rate * (1 - 0.99**step) ** 0.5) * mean / (np.sqrt(square) + 1e-6)
-                if start >= len(inputs) // 2:
-                    average += self._parameters
-            self._parameters[:] = average / (_STEPS_PER_ROUND // 2)
+            for chunk in range(_CHUNKS_PER_ROUND):
+                inputs, targets, known = sample(_BATCH * _STEPS_PER_CHUNK)
+                weights = known / (errors + _ERROR_OFFSET)
+                for start in range(0, len(inputs), _BATCH):
+                    rows = slice(start, start + _BATCH)
+                    self.gradient((inputs[rows], targets[rows], weights[rows]), gradient_layers)
+                    step += 1
+                    gradient += 1e-12  # keeps the moments of dead units out of the slow subnormal range
+                    mean += 0.1 * (gradient - mean)
+                    square += 0.01 * (gradient * gradient - square)
+                    self._parameters -= (rate * (1 - 0.99**step) ** 0.5) * mean / (np.sqrt(square) + 1e-6)
+                    if chunk >= _CHUNKS_PER_ROUND // 2:
+                        average += self._parameters
+            self._parameters[:] = average / (_CHUNKS_PER_ROUND // 2 * _STEPS_PER_CHUNK)
             errors = self._errors(validation)
             losses = np.log(errors + _ERROR_OFFSET)
-            progress = np.maximum(np.min([earlier for _, earlier in history], axis=0) - losses, 0)
+            gains = np.min([earlier for _, earlier in history], axis=0) - losses
+            # Among many outputs some always improve by chance, so the best eighth of them counts, not the best one.
+            progress = np.sort(gains)[-max(len(gains) // 8, 1) :].mean()
             history.append((self._parameters.copy(), losses))
+            if progress < _PROGRESS and gains.mean() < -_OVERFITTED:
+                break
             # An interaction shows no gain at first, so the first rounds never count as stalls.
-            if progress.max() < 0.015 and round_ >= 2:
+            if progress < _PROGRESS and round_ >= 2:
                 stalls, rate = stalls + 1, rate * 0.6
         table = np.array([losses for _, losses in history])
         self._checkpoints = [(history[i][0], table.argmin(axis=0) == i) for i in np.unique(table.argmin(axis=0))]

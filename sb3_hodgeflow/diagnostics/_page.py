@@ -8,15 +8,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sb3_hodgeflow.diagnostics._estimate import FLOOR
-from sb3_hodgeflow.diagnostics._report import Report, Signal
-from sb3_hodgeflow.diagnostics._summary import code, facts, interval_text
+from sb3_hodgeflow.diagnostics._result import Result, Signal
+from sb3_hodgeflow.diagnostics._summary import facts, interval_text
 from sb3_hodgeflow.pages import plot_text, render_page
 
 _MAX_CURVES, _MAX_BARS = 6, 20
 _COLOURS = {"memory": "#c2410c", "unclear": "#d4a72c"}
 
 
-def render(report: Report) -> str:
+def render(report: Result) -> str:
     tested = [signal for signal in report.signals if signal.status != "too rare"]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The table below the plots has the names in full.
@@ -24,7 +24,6 @@ def render(report: Report) -> str:
             "diagnose.html",
             report=report,
             facts=facts(report),
-            code=code(report),
             interval_text=interval_text,
             floor=FLOOR,
             by_length=_by_length(report, tested[:_MAX_CURVES]) if tested else None,
@@ -43,7 +42,7 @@ def _axes(height: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _by_length(report: Report, signals: list[Signal]) -> Figure:
+def _by_length(report: Result, signals: list[Signal]) -> Figure:
     figure, axes = _axes(3.6)
     longest = report.max_history
     beyond = longest + max(1.5, longest / 8)

@@ -47,11 +47,11 @@ class Pairs:
         self._by_group = sparse.csr_array((weights, (sums, pairs)), shape=(len(kinds) * n_groups, len(rows)))
         known = data.known(rows)
         self._known = known * known[partner]
-        self._starts = [probe.columns.start for probe in data.probes]
+        self._by_probe = data.by_probe
 
     def _total(self, values: np.ndarray) -> np.ndarray:
-        sums = np.add.reduceat(self._by_group @ (values * self._known), self._starts, axis=1)
-        return sums.reshape(3, -1, len(self._starts)).astype(float)
+        sums = self._by_probe(self._by_group @ (values * self._known))
+        return sums.reshape(3, -1, sums.shape[1]).astype(float)
 
     def variance(self, centred: np.ndarray) -> np.ndarray:
         """The mean square of the two steps."""

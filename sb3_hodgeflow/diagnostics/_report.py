@@ -1,88 +1,29 @@
 """What ``diagnose`` returns."""
 
 import os
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+
+from rich.console import RenderableType
 
 from sb3_hodgeflow._files import atomic_write
+from sb3_hodgeflow.diagnostics._result import Result, Signal
+from sb3_hodgeflow.diagnostics._terminal import plain_summary, summary
 
-FORMAT_VERSION = 1
-
-Verdict = Literal["markov", "non-markov", "inconclusive"]
-Status = Literal["memory", "no evidence", "unclear", "too rare"]
-
-
-@dataclass(frozen=True)
-class Signal:
-    """The result for one observation component, the reward, termination or the TD error.
-
-    :param curve: the share from histories of 0, 1, … ``max_history`` steps, and last from older steps too
-    """
-
-    name: str
-    status: Status
-    memory_share: float
-    interval: tuple[float, float]
-    curve: tuple[float, ...]
+__all__ = ["Report", "Signal"]  # Pickled reports look for both here.
 
 
-@dataclass(frozen=True)
-class Report:
-    """The result of :func:`diagnose`. ``print(report)`` gives a summary.
-
-    :param verdict: ``"markov"`` (no evidence of memory), ``"non-markov"`` or ``"inconclusive"``
-    :param reason: the verdict in a sentence
-    :param memory_share: the share of a signal's variance that only history explains, for the most affected signal
-    :param interval: its 95% interval, which allows for all the signals and lengths tested
-    :param history: steps before the current one worth keeping: 0 unless ``"non-markov"``, at most ``max_history``
-    :param recurrent: whether steps beyond ``max_history`` still help
-    :param recommendation: the line of code that applies the result, if one is needed
-    :param signals: every signal that varies, most affected first
-    :param td_split: for a trained model, its TD error's variance as ``state_action``, ``memory`` and ``noise`` shares
-    :param roles: for a table, the columns given each role
-    :param seed: the seed that repeats this result
-    """
-
-    verdict: Verdict
-    reason: str
-    source: str
-    n_steps: int
-    n_episodes: int
-    max_history: int
-    seed: int
-    memory_share: float = 0.0
-    interval: tuple[float, float] = (0.0, 1.0)
-    history: int = 0
-    recurrent: bool = False
-    recommendation: str | None = None
-    signals: tuple[Signal, ...] = field(default=(), repr=False)
-    td_split: dict[str, float] | None = None
-    roles: dict[str, list[str]] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def affected(self) -> list[str]:
-        """The names of the signals that depend on history."""
-        return [signal.name for signal in self.signals if signal.status == "memory"]
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything in the report, ready for ``json.dumps``."""
-        return {"format_version": FORMAT_VERSION, **asdict(self), "affected": self.affected}
+class Report(Result):
+    """The result of :func:`diagnose`, with the fields of :class:`Result`. ``print(report)`` gives a summary."""
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained page, with plots of the share against history length and by signal."""
-        from sb3_hodgeflow.diagnostics._page import render
+        from sb3_hodgeflow.diagnostics._page import render  # Matplotlib is slow to import.
 
         page = render(self).encode()
         with atomic_write(path) as file:
             file.write(page)
 
-    def __rich__(self) -> Any:
-        from sb3_hodgeflow.diagnostics._terminal import summary
-
+    def __rich__(self) -> RenderableType:
         return summary(self)
 
     def __str__(self) -> str:
-        from sb3_hodgeflow.diagnostics._terminal import plain_summary
-
         return plain_summary(self)

@@ -1,21 +1,26 @@
 """The summary for a terminal. Names from the data are ``Text``, so that nothing in them is read as markup."""
 
 import io
+import sys
 
 from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from sb3_hodgeflow.diagnostics._report import Report
-from sb3_hodgeflow.diagnostics._summary import code, facts, interval_text
+from sb3_hodgeflow.diagnostics._result import Result
+from sb3_hodgeflow.diagnostics._summary import facts, interval_text
 
 _COLOURS = {"markov": "green", "non-markov": "red", "inconclusive": "yellow"}
 _MAX_SIGNALS = 12
+_RULE_UNDER_HEAD = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
 def _text(value: str, style: str = "") -> Text:
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in value), style)
+    """``value`` with escapes for control characters, and for those that standard output cannot encode."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    printable = "".join(c if c.isprintable() else repr(c)[1:-1] for c in value)
+    return Text(printable.encode(encoding, "backslashreplace").decode(encoding), style)
 
 
 def _grid(rows: list[tuple[str, str]]) -> Table:
@@ -25,12 +30,12 @@ def _grid(rows: list[tuple[str, str]]) -> Table:
     return grid
 
 
-def summary(report: Report) -> Group:
+def summary(report: Result) -> Group:
     verdict = Text.assemble(("Verdict: ", "bold"), (report.verdict, f"bold {_COLOURS[report.verdict]}"))
     parts: list[RenderableType] = [verdict, _text(report.reason), "", _grid(facts(report))]
     if report.signals:
         columns = Column("Signal", overflow="fold"), Column("Share", justify="right"), "95% interval", "Finding"
-        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        table = Table(*columns, box=_RULE_UNDER_HEAD, show_edge=False, pad_edge=False)
         for signal in report.signals[:_MAX_SIGNALS]:
             cells = _text(signal.name), f"{signal.memory_share:.3f}", interval_text(signal.interval), signal.status
             table.add_row(*cells, style="bold" if signal.status == "memory" else None)
@@ -45,12 +50,15 @@ def summary(report: Report) -> Group:
         ]
     for warning in report.warnings:
         parts += ["", _text(f"Warning: {warning}", "yellow")]
-    if lines := code(report):
-        parts += ["", "To apply it:", *(Text(f"    {line}", "cyan") for line in lines.splitlines())]
+    if report.code:
+        parts += ["", "To apply it:"]
+        for line in report.code.splitlines():
+            parts.append(text := _text(f"    {line}", "cyan"))
+            text.no_wrap, text.overflow = True, "ignore"  # A wrapped line would not run.
     return Group(*parts)
 
 
-def plain_summary(report: Report) -> str:
+def plain_summary(report: Result) -> str:
     output = io.StringIO()
-    Console(file=output, width=100, color_system=None, force_jupyter=False).print(summary(report))
+    Console(file=output, width=100, color_system=None, force_jupyter=False).print(summary(report), crop=False)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

@@ -34,6 +34,7 @@ class Trajectories:
     terminated: np.ndarray
     first: np.ndarray
     logged: bool = False  # whether somebody else lined up the actions with the observations
+    random_actions: bool = False
     td_errors: np.ndarray | None = None
     roles: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""From held-out scores to a verdict. Every threshold of the diagnostic is here, or is ``FLOOR``."""
+"""From held-out scores to a verdict. ``_power`` then checks a "markov"."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,17 +9,17 @@ import numpy as np
 from scipy.special import stdtrit
 
 from sb3_hodgeflow.diagnostics._encoding import TD_ERROR, Encoded
-from sb3_hodgeflow.diagnostics._estimate import FLOOR, Scores, ratio
+from sb3_hodgeflow.diagnostics._estimate import FLOOR, MIN_EVENTS, Estimate, Scores, count_models, ratio
 from sb3_hodgeflow.diagnostics._pairs import CLOSE, EXACT
-from sb3_hodgeflow.diagnostics._report import Report, Signal, Status
+from sb3_hodgeflow.diagnostics._report import Report
+from sb3_hodgeflow.diagnostics._result import Signal, Status
 
 MIN_STEPS = 300  # to test at all
 MIN_STEPS_FOR_MARKOV = 1_000
 _STEPS_PER_UNKNOWN = 10
-_MIN_EVENTS = 20
 _ALPHA = 0.05
 # "Nearly all" of the gain, by learner. The network's fit varies by several per cent from one length to the next.
-_NEARLY_ALL = (0.95, 0.9, 0.95)
+_NEARLY_ALL = (0.95, 0.9, 0.95, 0.9)
 _LARGE = 0.05  # an unproven gain of this size forbids "markov"
 
 _Bounds = Callable[[Scores, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -32,10 +32,15 @@ class _Finding(NamedTuple):
     bounds: _Bounds
 
 
-def conclude(report: Report, data: Encoded, scores: list[Scores]) -> Report:
-    """Fill in ``report``, which so far describes only the data."""
-    n_learners, n_lengths, _, n_groups = scores[0].gain.shape
-    critical = float(stdtrit(n_groups - 1, 1 - _ALPHA / 2 / (n_learners * n_lengths * len(scores))))  # Bonferroni
+def critical_value(n_groups: int, n_probes: int, max_history: int) -> float:
+    """Student's t for two-sided bounds that hold together (Bonferroni), over probes, models and both kinds of bound."""
+    return float(stdtrit(n_groups - 1, 1 - _ALPHA / 2 / (2 * n_probes * count_models(max_history))))
+
+
+def conclude(report: Report, data: Encoded, estimate: Estimate) -> tuple[Report, bool]:
+    """Fill in ``report``, which so far describes only the data. Also say whether past rewards are worth keeping."""
+    scores = estimate.scores
+    critical = critical_value(scores[0].variance.shape[-1], len(scores), report.max_history)
     # Each kind of bound is thrown by a different kind of outlier, so the second is tried where the first finds nothing.
     attempts = [
         [_examine(own, probe.signal, critical, bounds) for own, probe in zip(scores, data.probes, strict=True)]
@@ -57,14 +62,17 @@ def conclude(report: Report, data: Encoded, scores: list[Scores]) -> Report:
         td_split=next((_split(finding) for finding in findings if finding.signal.name == TD_ERROR), None),
     )
     if top.status == "memory":
-        if scores[0].remote:
+        if estimate.remote:
             caution = (
                 "Episodes seldom come near each other's states, so history may be standing in for dynamics that are "
                 "Markov but too intricate to learn from this much data. If so, the share falls with more episodes."
             )
             report = replace(report, warnings=(*report.warnings, caution))
-        return _prescribe(report, [f for f in findings if f.signal.status == "memory"])
+        return _measure(report, [f for f in findings if f.signal.status == "memory"])
+    return _without_memory(report, top, data), False
 
+
+def _without_memory(report: Report, top: Signal, data: Encoded) -> Report:
     needed = max(MIN_STEPS_FOR_MARKOV, _STEPS_PER_UNKNOWN * data.n_unknowns)
     if report.n_steps < needed:
         reason = f"Too little data: {report.n_steps:,} steps show no memory, but ruling it out here takes {needed:,}."
@@ -99,7 +107,7 @@ def _bounds(scores: Scores, gains: np.ndarray, critical: float) -> tuple[np.ndar
 def _plain_bounds(scores: Scores, gains: np.ndarray, critical: float) -> tuple[np.ndarray, np.ndarray]:
     """Bounds from the gain's own spread, for a steady gain beside a few large errors that history does not explain."""
     share, error = scores.share(gains)
-    margin = critical * error if scores.events >= _MIN_EVENTS else np.inf
+    margin = critical * error if scores.events >= MIN_EVENTS else np.inf
     return share - margin, share + margin
 
 
@@ -134,12 +142,12 @@ def _examine(scores: Scores, name: str, critical: float, bounds: _Bounds) -> _Fi
     status: Status
     if low > FLOOR / 2 and share > FLOOR and _is_credible(scores, critical):
         status = "memory"
-    elif scores.events < _MIN_EVENTS:
+    elif scores.events < MIN_EVENTS:
         status, low, high = "too rare", 0.0, 1.0
     else:
         status, low = "unclear" if share >= _LARGE else "no evidence", 0.0
     # A learner that finds nothing predicts zero, without error. The data cannot rule out what it is too small to show.
-    undetectable = float(scores.share(scores.unexplained)[0]) * critical**2 / scores.events
+    undetectable = scores.left_over * critical**2 / scores.events
     interval = min(low, share), min(max(high, share, undetectable, FLOOR), 1.0)
     return _Finding(Signal(name, status, share, interval, tuple(curve.tolist())), scores, models, bounds)
 
@@ -161,30 +169,25 @@ def _is_credible(scores: Scores, critical: float) -> bool:
     return bool(scores.share(gain)[0] > allowance + max(FLOOR, allowance))
 
 
-def _prescribe(report: Report, findings: list[_Finding]) -> Report:
+def _measure(report: Report, findings: list[_Finding]) -> tuple[Report, bool]:
+    """The length of history that is needed, and whether its rewards are."""
     history = max(1, *(int(_falls_short(f.scores, f.models, f.models[-1], f.bounds).argmin()) for f in findings))
-    report = replace(report, verdict="non-markov", history=min(history, report.max_history))
-    reason = f"History explains {report.memory_share:.1%} of the variance of {findings[0].signal.name}"
-    if history > report.max_history:
-        return replace(
-            report,
-            recurrent=True,
-            reason=f"{reason}, and steps more than {report.max_history} back still help: use a recurrent agent.",
-            recommendation='model = RecurrentHFPS("MlpLstmPolicy", env)',
-        )
     needs_rewards = any(
         _falls_short(scores, _curve(scores, scores.gain_without_rewards)[history], models[history], bounds)
         for _, scores, models, bounds in findings
     )
-    steps = "The last step captures" if history == 1 else f"The last {history} steps capture"
-    return replace(
-        report,
-        reason=f"{reason}. {steps} nearly all of the gain{', with the rewards' if needs_rewards else ''}.",
-        recommendation=f"env = ObservationHistory(env, {history}{', rewards=True' if needs_rewards else ''})",
-    )
+    reason = f"History explains {report.memory_share:.1%} of the variance of {findings[0].signal.name}"
+    if recurrent := history > report.max_history:
+        reason += f", and steps more than {report.max_history} back still help"
+    else:
+        steps = "The last step captures" if history == 1 else f"The last {history} steps capture"
+        reason += f". {steps} nearly all of the gain"
+    reason += ", with the rewards." if needs_rewards else "."
+    history = min(history, report.max_history)
+    return replace(report, verdict="non-markov", history=history, recurrent=recurrent, reason=reason), needs_rewards
 
 
 def _split(finding: _Finding) -> dict[str, float]:
-    unexplained = float(finding.scores.share(finding.scores.unexplained)[0].clip(0, 1))
+    unexplained = min(finding.scores.left_over, 1.0)
     memory = min(finding.signal.memory_share, unexplained)
     return {"state_action": 1 - unexplained, "memory": memory, "noise": unexplained - memory}

@@ -23,16 +23,12 @@ def read_environment(
     spec = getattr(env, "spec", None) if isinstance(env, gym.Env) else None
     name = spec.id if isinstance(spec, EnvSpec) else type(getattr(env, "unwrapped", env)).__name__
     check_size(f"{n_steps:,} steps of {name}", n_steps, len(observation_layout.names) + len(action_layout.names) + 2)
-    if not isinstance(env, gym.Env):
-        from sb3_hodgeflow.diagnostics._sources.vec_env import FirstOfVecEnv
-
-        env = FirstOfVecEnv(env)
 
     observations, following = np.empty((2, n_steps, len(observation_layout.names)))
     actions, rewards = np.empty((n_steps, len(action_layout.names))), np.empty(n_steps)
     terminated, last = np.zeros((2, n_steps), bool)
     env_seed, policy_seed = (int(seed) for seed in rng.integers(2**31, size=2))
-    with _acting(policy, env, policy_seed) as act:
+    with _borrowed(env, policy is not None) as env, _acting(policy, env, policy_seed) as act:
         observation, is_first = _call(env.reset, name, 0, seed=env_seed)[0], True
         for step in range(n_steps):
             observations[step] = observation_layout.flatten(observation)
@@ -53,7 +49,28 @@ def read_environment(
         rewards=rewards,
         terminated=terminated,
         first=starts_after(last),
+        random_actions=policy is None,
     )
+
+
+@contextlib.contextmanager
+def _borrowed(env: Any, has_policy: bool) -> Iterator[Any]:
+    """The environment, with its running statistics held still: they are a memory that is not the task's."""
+    with contextlib.ExitStack() as stack:
+        if isinstance(env, gym.Env):
+            layers = [env]
+        else:
+            from sb3_hodgeflow.diagnostics._sources.vec_env import first_of
+
+            layers = list(getattr(env.unwrapped, "envs", []))
+            env = stack.enter_context(first_of(env, has_policy))
+        for layer in layers:
+            while isinstance(layer, gym.Wrapper):
+                if isinstance(layer, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
+                    stack.callback(setattr, layer, "update_running_mean", layer.update_running_mean)
+                    layer.update_running_mean = False
+                layer = layer.env
+        yield env
 
 
 def _call(method: Callable[..., Any], name: str, step: int, *args: Any, **kwargs: Any) -> Any:
@@ -77,6 +94,8 @@ def _acting(policy: Any, env: gym.Env, seed: int) -> Iterator[Policy]:
     elif callable(policy):
 
         def call(observation: Any, is_first: bool) -> Any:
+            if is_first and hasattr(policy, "reset"):
+                policy.reset()
             action = policy(observation)
             if isinstance(space, gym.spaces.Discrete):
                 if np.size(action) != 1 or np.asarray(action).item() not in range(space.start, space.start + space.n):

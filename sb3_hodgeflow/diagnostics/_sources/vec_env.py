@@ -1,9 +1,13 @@
 """Step an SB3 ``VecEnv`` like a Gymnasium environment."""
 
+import contextlib
+from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
 
 class FirstOfVecEnv:
@@ -25,6 +29,23 @@ class FirstOfVecEnv:
         truncated = bool(dones[0] and info.get("TimeLimit.truncated", False))
         observation = info["terminal_observation"] if dones[0] else self._latest
         return observation, rewards[0], dones[0] and not truncated, truncated, info
+
+
+@contextlib.contextmanager
+def first_of(env: VecEnv, has_policy: bool) -> Iterator[FirstOfVecEnv]:
+    """Step ``env`` without changing its ``VecNormalize`` statistics. Only a policy needs them applied."""
+    with contextlib.ExitStack() as stack:
+        layer = env
+        while isinstance(layer, VecEnvWrapper):
+            if isinstance(layer, VecNormalize):
+                stack.callback(vars(layer).update, dict(vars(layer)))
+                layer.training, layer.norm_reward, layer.norm_obs = False, False, layer.norm_obs and has_policy
+            layer = layer.venv
+        if isinstance(layer, DummyVecEnv):
+            # It keeps an episode's last observation through the reset, which may overwrite that very array.
+            stack.callback(layer.envs.__setitem__, 0, layer.envs[0])
+            layer.envs[0] = gym.wrappers.TransformObservation(layer.envs[0], deepcopy, None)
+        yield FirstOfVecEnv(env)
 
 
 def _first(batch: Any) -> Any:

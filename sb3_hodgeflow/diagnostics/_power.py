@@ -1,0 +1,109 @@
+"""Could this data have shown memory? Each check names a way in which it could not, and what to try."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from sb3_hodgeflow.diagnostics._delays import distant_echo
+from sb3_hodgeflow.diagnostics._encoding import TD_ERROR, Encoded, encode
+from sb3_hodgeflow.diagnostics._estimate import MIN_EVENTS, Estimate, split_into_groups
+from sb3_hodgeflow.diagnostics._present import fit_present
+from sb3_hodgeflow.diagnostics._trajectories import Trajectories
+
+_MAX_ROWS = 10_000
+_MAX_FEATURES = 64
+# Shares of a variance.
+_DETERMINED = 0.1  # with less than this left over, the rest fixes a signal
+_FORGOTTEN = 0.25
+_OBSERVATIONS_HELP = 0.7
+
+
+def follows_observations(data: Encoded, rng: np.random.Generator) -> list[str]:
+    """The inputs that a controller sets from the observations, present or past, with little noise of their own."""
+    rows = np.flatnonzero(data.age >= min(2, data.age.max()))
+    if not data.actions or len(rows) < 100:
+        return []
+    rows = np.sort(rng.permutation(rows)[:_MAX_ROWS])
+    n_actions = data.n_action_features
+    actions = data.present[rows, :n_actions]
+    features = np.hstack([data.present[rows, n_actions:], *(data.steps[data.earlier(rows, lag)] for lag in (1, 2))])
+    numeric = np.concatenate([data.numeric[n_actions:], data.is_quantity, data.is_quantity])
+    before = data.steps[data.earlier(rows, 1), :n_actions]
+    closeness = np.abs(features.T @ np.hstack([actions, actions - before])).max(axis=1)
+    kept = np.sort(np.argsort(-closeness)[:_MAX_FEATURES])
+    problem = replace(
+        data.take(rows),
+        present=features[:, kept],
+        numeric=numeric[kept],
+        clocks=[],
+        targets=actions,
+        probes=data.actions,
+        has_next=np.ones(len(rows), bool),
+    )
+    left = _unexplained(problem, split_into_groups(data.age)[rows], _DETERMINED / 3, rng)
+    # An action that is held for long is easy to predict too, but not from the observations.
+    held = problem.by_probe(np.square(actions - before).sum(axis=0)) / problem.by_probe(np.square(actions).sum(axis=0))
+    fixed = left < np.minimum(_DETERMINED, _OBSERVATIONS_HELP * held)
+    return list(dict.fromkeys(probe.signal for probe, is_fixed in zip(data.actions, fixed, strict=True) if is_fixed))
+
+
+def blind_spot(
+    data: Trajectories, encoded: Encoded, estimate: Estimate, max_history: int, rng: np.random.Generator
+) -> str | None:
+    """Why finding no memory in this data does not rule it out, or ``None`` if it does."""
+    if echo := distant_echo(encoded, estimate.errors, max_history):
+        return (
+            f"{echo.action} seems to act on {echo.signal} {echo.steps} steps later, which is beyond this test. "
+            "Raise max_history (--max-history), or take longer steps."
+        )
+    probes = [(p.signal, s) for p, s in zip(encoded.probes, estimate.scores, strict=True) if p.signal != TD_ERROR]
+    open_signals = [name for name, s in probes if s.events >= MIN_EVENTS and s.left_over > _DETERMINED]
+    if data.actions and not encoded.actions:
+        return "The action never changes, so nothing shows how or when it acts. Record steps with varied actions."
+    if encoded.actions and open_signals and max(s.action_effect for _, s in probes) < -ndtri(0.002 / len(probes)):
+        return (
+            f"The actions have no visible effect, and {open_signals[-1]} is not explained. If they matter, it is "
+            "through something that these steps do not show. Try more steps, larger moves, a longer max_history "
+            "(--max-history), or a policy that does well (policy, --policy)."
+        )
+    reward = dict(probes).get("reward")
+    if data.rewards is None or (reward and reward.events >= MIN_EVENTS and reward.left_over <= _DETERMINED):
+        return None
+    if forgotten := _forgotten(data, encoded, estimate, rng):
+        state = "is not explained" if "reward" in open_signals else "seldom changes" if reward else "never changes"
+        return (
+            f"{forgotten} shows something and then loses it, and the reward {state}, so it may depend on what was "
+            "lost. Try more steps, or a policy that reaches the reward more often (policy, --policy)."
+        )
+    return None
+
+
+def _forgotten(data: Trajectories, encoded: Encoded, estimate: Estimate, rng: np.random.Generator) -> str | None:
+    """A component whose last value is much harder to tell than its next. Noise is as hard in both directions."""
+    swapped = [
+        column._replace(values=np.where(encoded.has_next, column.following, column.values), following=column.values)
+        for column in data.observations
+        if column.following is not None
+    ]
+    backwards = encode(replace(data, observations=swapped, rewards=None, td_errors=None), rng)
+    rows = np.sort(rng.permutation(np.flatnonzero(encoded.has_next))[:_MAX_ROWS])
+    if not backwards.n_changes or len(rows) < 100:
+        return None
+    left = _unexplained(backwards.take(rows), split_into_groups(encoded.age)[rows], _FORGOTTEN / 2, rng)
+    forwards = {p.signal: s for p, s in zip(encoded.probes, estimate.scores, strict=True) if p.signal != "termination"}
+    excess = {
+        probe.signal: share - forwards[probe.signal].left_over
+        for probe, share in zip(backwards.probes, left, strict=True)
+        if probe.signal in forwards
+    }
+    return next((name for name, share in excess.items() if share > _FORGOTTEN), None)
+
+
+def _unexplained(data: Encoded, groups: np.ndarray, good_enough: float, rng: np.random.Generator) -> np.ndarray:
+    """The share of each probe's variance that a fit leaves on held-out rows."""
+    part = np.unique(groups, return_inverse=True)[1] % 6
+    fit, check, held_out = np.flatnonzero(part < 4), np.flatnonzero(part == 4), part == 5
+    errors = fit_present(data, fit, check, good_enough, rng).residuals
+    left, whole = (data.by_probe(np.square(values[held_out]).sum(axis=0)) for values in (errors, data.targets))
+    return (left + 1e-6) / (whole + 1e-6)
