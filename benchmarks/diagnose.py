@@ -1,18 +1,19 @@
 """How often ``diagnose`` is right, with the raw residual beside it, and how its cost grows.
 
     python benchmarks/diagnose.py accuracy   # appends to results/diagnose.csv, and skips the runs that it holds
-    python benchmarks/diagnose.py table      # prints that file as the table in docs/diagnose.md
-    python benchmarks/diagnose.py speed      # writes results/diagnose_speed.csv. Run it on an idle machine
+    python benchmarks/diagnose.py table      # prints that file as a table
+    python benchmarks/diagnose.py speed      # writes results/diagnose_speed.csv.
 
-Needs the ``popgym`` extra. The method was developed on seeds 0 to 9 and from 1000 up, and is reported on 10 to 29.
+Needs the ``popgym`` extra. The method was developed on seeds 0 to 29 and from 1000 up, and is reported on 30 to 39.
 """
 
 import argparse
 import csv
 import re
+import resource
 import time
-import tracemalloc
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +21,21 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 import pandas as pd
-from diagnose_tasks import ActionDelay, Bouncing, Coupled, Lagged, NoisyReward, Rugged
+from diagnose_tasks import (
+    PID,
+    ActionDelay,
+    Bouncing,
+    Corridor,
+    Coupled,
+    Lagged,
+    Mass,
+    NoisyReward,
+    Rugged,
+    Tank,
+    Thermostat,
+    log_of,
+    wide_log,
+)
 
 from sb3_hodgeflow import diagnose
 from sb3_hodgeflow._environments import make_environment
@@ -29,20 +44,38 @@ from sb3_hodgeflow.hodge.gate import rms
 
 RESULTS = Path(__file__).parent / "results"
 GAMMA = 0.99
-FIRST_SEED = 10
+FIRST_SEED = 30
+LOG_ROWS = 4_000
 
 
 class Case(NamedTuple):
     name: str
-    make: Callable[[], gym.Env]
+    make: Callable[..., gym.Env | pd.DataFrame]  # an environment or, given a seed, a log
     markov: bool
     history: int | None = None  # where it is known exactly
+    n_steps: int = 20_000
+
+    @property
+    def is_log(self) -> bool:
+        return self.name.startswith("log")
 
 
 def registered(env_id: str, markov: bool, history: int | None = None) -> Case:
     return Case(env_id, partial(make_environment, env_id), markov, history)
 
 
+def logged(name: str, make: Callable[[], gym.Env], markov: bool, pid: tuple[float, ...] = (), n_envs: int = 1) -> Case:
+    """The log of a PID controller with these gains and noise, or of random actions."""
+
+    def log(seed: int) -> pd.DataFrame:
+        return log_of(make, LOG_ROWS, seed, PID(*pid, seed=seed) if pid else None, n_envs)
+
+    return Case(f"log: {name}", log, markov)
+
+
+POPGYM = ["Autoencode", "Battleship", "CountRecall", "HigherLower", "MineSweeper", "MultiarmedBandit", "RepeatFirst"]
+POPGYM += [f"{noisy}PositionOnly{task}" for noisy in ("", "Noisy") for task in ("CartPole", "Pendulum")]
+POPGYM += ["VelocityOnlyCartpole"]
 NO_VELOCITY = ["CartPoleNoVel-v1", "PendulumNoVel-v1", "MountainCarNoVel-v0", "MountainCarContinuousNoVel-v0"]
 NO_VELOCITY += ["LunarLanderNoVel-v3", "LunarLanderContinuousNoVel-v3"]
 CASES = [
@@ -61,6 +94,17 @@ CASES = [
     *(Case(f"lag {lag}", partial(Lagged, lag), False, lag) for lag in (1, 2, 5)),
     Case("lag 5, nonlinear", partial(Lagged, 5, nonlinear=True), False, 5),
     Case("Pendulum-v1, 12-step action delay", lambda: ActionDelay(gym.make("Pendulum-v1"), 12, np.zeros(1)), False, 12),
+    *(registered(f"popgym-{task}Easy-v0", False) for task in POPGYM),
+    registered("popgym-ConcentrationEasy-v0", False)._replace(n_steps=5_000),  # It is ten times as slow as the others.
+    Case("cue, then a long corridor", partial(Corridor, 12), False, n_steps=5_000),
+    *(logged(f"schedule by {clock}", partial(Thermostat, clock), True) for clock in Thermostat.CLOCKS),
+    logged("three parallel tanks", Tank, True, n_envs=3),
+    logged("tank, quiet PI", Tank, True, (1, 0.1, 0, 0.01)),
+    logged("tank, noisy PI", Tank, True, (1, 0.1, 0, 0.3)),
+    logged("delayed tank, quiet PI", partial(Tank, 4), False, (0.3, 0.02, 0, 0.01)),
+    logged("delayed tank, noisy PI", partial(Tank, 4), False, (0.3, 0.02, 0, 0.3)),
+    logged("mass, quiet PD", Mass, False, (0.3, 0, 1.5, 0.005)),
+    logged("three parallel delayed tanks", partial(Tank, 4), False, n_envs=3),
 ]
 
 
@@ -106,8 +150,14 @@ def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
     done = set(pd.read_csv(path)[["case", "seed"]].itertuples(index=False, name=None)) if path.exists() else set()
     for seed in range(FIRST_SEED, FIRST_SEED + n_seeds):
         for case in (case for case in cases if (case.name, seed) not in done):
-            with Recorder(case.make()) as env:
-                report = diagnose(env, seed=seed)
+            residual = ""
+            if case.is_log:
+                report = diagnose(case.make(seed), seed=seed)
+            else:
+                with Recorder(case.make()) as env:
+                    report = diagnose(env, n_steps=case.n_steps, seed=seed)
+                if not case.name.startswith("popgym"):
+                    residual = f"{raw_residual(env, seed):.3f}"
             row = {
                 "case": case.name,
                 "seed": seed,
@@ -117,7 +167,9 @@ def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
                 "high": f"{report.interval[1]:.4f}",
                 "history": report.history,
                 "recurrent": int(report.recurrent),
-                "raw_residual": f"{raw_residual(env, seed):.3f}",
+                "delay": report.delays[0].steps if report.delays else "",
+                "feedback_warning": int(any("feedback" in warning for warning in report.warnings)),
+                "raw_residual": residual,
             }
             with path.open("a", newline="") as file:
                 writer = csv.DictWriter(file, list(row), lineterminator="\n")
@@ -128,8 +180,8 @@ def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
 
 def table(path: Path) -> None:
     results = pd.read_csv(path)
-    print("| Task | Markov? | non-markov | inconclusive | markov | Memory share | `history` | Raw residual |")
-    print("|---|---|--:|--:|--:|--:|---|--:|")
+    print("| Task | Markov? | non-markov | inconclusive | markov | Memory share | `history` | Delay | Raw residual |")
+    print("|---|---|--:|--:|--:|--:|---|---|--:|")
     for case in CASES:
         runs = results[results["case"] == case.name]
         if runs.empty:
@@ -142,33 +194,40 @@ def table(path: Path) -> None:
         if runs["recurrent"].any():
             history += f"; recurrent in {runs['recurrent'].sum()}"
         share, residual = f"{runs['memory_share'].median():.3f}", f"{runs['raw_residual'].median():.2f}"
-        cells = [case.name, "yes" if case.markov else "no", *counts, share, history, residual]
+        delays = ", ".join(f"{delay:.0f} in {count}" for delay, count in runs["delay"].value_counts().items())
+        cells = [case.name, "yes" if case.markov else "no", *counts, share, history, delays, residual.strip("na")]
         print("|", " | ".join(map(str, cells)), "|")
+    is_markov = results["case"].map({case.name: case.markov for case in CASES})
+    print("\n", pd.crosstab(is_markov.rename("Markov?"), results["verdict"]))
+
+
+def cost(task: str, n_steps: int, n_columns: int | None) -> dict:
+    """The CPU time of a whole call, collection included, and the peak memory of its process."""
+    diagnose("CartPole-v1", n_steps=300, seed=0)  # loads the libraries
+    source = task if n_columns is None else wide_log(n_steps, n_columns)
+    start = time.process_time()
+    report = diagnose(source, n_steps=n_steps, seed=0)
+    seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024  # on Linux
+    row = {"task": task, "n_steps": n_steps, "columns": n_columns or "", "verdict": report.verdict}
+    return {**row, "cpu_seconds": round(seconds, 1), "peak_mb": round(peak / 1e6)}
 
 
 def speed() -> None:
-    """The time of a whole call, collection included, and its peak of allocated memory in a second call."""
-    diagnose("CartPole-v1", n_steps=1000, seed=0)  # loads the libraries
+    runs = [("CartPole-v1", 20_000, None)]
+    runs += [("table", rows, 30) for rows in (2_000, 20_000, 200_000)]
+    runs += [("table", 2_000, columns) for columns in (100, 300, 990)]
     rows = []
-    runs = [(env_id, 20_000) for env_id in ("CartPole-v1", "Acrobot-v1", "hodgeflow/PendulumNoisy-v0")]
-    for env_id, n_steps in [*runs, ("hodgeflow/PendulumNoisy-v0", 200_000)]:
-        start = time.perf_counter()
-        diagnose(env_id, n_steps=n_steps, seed=0)
-        row = {"task": env_id, "n_steps": n_steps, "seconds": round(time.perf_counter() - start, 1)}
-        if "Pendulum" in env_id:
-            tracemalloc.start()
-            diagnose(env_id, n_steps=n_steps, seed=0)
-            row["peak_mb"] = round(tracemalloc.get_traced_memory()[1] / 1e6)
-            tracemalloc.stop()
-        rows.append(row)
-        print(row, flush=True)
+    for run in runs:
+        with ProcessPoolExecutor(1) as process:
+            rows.append(process.submit(cost, *run).result())
+        print(rows[-1], flush=True)
     pd.DataFrame(rows).to_csv(RESULTS / "diagnose_speed.csv", index=False)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("command", choices=["accuracy", "table", "speed"])
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--cases", default="", metavar="PATTERN", help="run only the cases whose names match")
     parser.add_argument("--results", type=Path, default=RESULTS / "diagnose.csv")
     args = parser.parse_args()

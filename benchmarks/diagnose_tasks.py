@@ -1,9 +1,11 @@
 """Small processes whose memory is known by construction, for the benchmark and the tests of ``diagnose``."""
 
 from collections import deque
+from collections.abc import Callable
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 from gymnasium import spaces
 
 
@@ -113,11 +115,9 @@ class NoisyReward(gym.RewardWrapper):
 
 
 class Thermostat(Process):
-    """A room with a set point that follows the time of day, which is observed exactly. It is Markov.
+    """A room with a set point that follows the time of day, which is shown exactly, as one of ``CLOCKS``. Markov."""
 
-    :param clock: how the time is shown: ``"hour"``, ``"hour and minute"`` or ``"sine and cosine"``
-    """
-
+    CLOCKS = ("hour", "hour and minute", "sine and cosine")
     horizon = 500
 
     def __init__(self, clock: str = "hour") -> None:
@@ -214,3 +214,34 @@ class Corridor(Process):
         turns = self.state[0] == self.length and action >= 2
         position = np.clip(self.state[0] + (action == 1) - (action == 0), 0, self.length)
         return np.array([position, 0.0]), turns * self.cue * (2 * action - 5), turns
+
+
+def log_of(
+    make: Callable[[], gym.Env], n_rows: int, seed: int, controller: PID | None = None, n_envs: int = 1
+) -> pd.DataFrame:
+    """Log random actions or a controller. Parallel environments write in turn, and each counts its own episodes."""
+    rows = []
+    for number in range(n_envs):
+        env, episode = make(), 0
+        env.action_space.seed(n_envs * seed + number)
+        observation, _ = env.reset(seed=n_envs * seed + number + 10**6)
+        for step in range(n_rows // n_envs):
+            action = controller(observation) if controller else env.action_space.sample()
+            following, reward, _, truncated, _ = env.step(action)
+            rows.append((step, number, episode, np.asarray(action).item(), reward, *observation))
+            observation, episode = env.reset()[0] if truncated else following, episode + truncated
+            if truncated and controller:
+                controller.reset()
+    names = ["order", "env", "episode", "action", "reward", *(f"x{i}" for i in range(len(observation)))]
+    log = pd.DataFrame(sorted(rows), columns=names).round(4)
+    return log.drop(columns=["order"] if n_envs > 1 else ["order", "env"])
+
+
+def wide_log(n_rows: int, n_columns: int) -> pd.DataFrame:
+    """Noisy first-order sensors. The action reaches the first one after a delay of 3 steps."""
+    rng = np.random.default_rng(0)
+    actions, values = rng.integers(2, size=n_rows), rng.normal(size=(n_rows, n_columns - 2))
+    values[4:, 0] += 2 * actions[:-4]
+    for row in range(1, n_rows):
+        values[row] += 0.8 * values[row - 1]
+    return pd.DataFrame(values).add_prefix("x").assign(action=actions, reward=-abs(values[:, 0]))

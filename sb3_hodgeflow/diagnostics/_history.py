@@ -125,7 +125,5 @@ class NetworkHistory:
     def predict(self, rows: np.ndarray, rewards: bool) -> Iterator[tuple[int, np.ndarray]]:
         """Each length of history with the predictions from it. There are none if nothing was found."""
         if self._network.trained:
-            inputs = self._inputs(rows, self._depth, rewards)
-            for length in range(self._depth, 0, -1):
-                yield length, self._network.activations(inputs)[-1]
-                inputs[:, self._data.present.shape[1] + (length - 1) * self._table.shape[1] :] = 0
+            ends = [self._data.present.shape[1] + (lag + 1) * self._table.shape[1] for lag in range(self._depth)]
+            yield from enumerate(self._network.from_prefixes(self._inputs(rows, self._depth, rewards), ends), 1)

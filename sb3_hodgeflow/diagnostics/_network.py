@@ -1,6 +1,6 @@
 """A small ReLU network in NumPy. At this size it trains several times faster than in PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -48,6 +48,13 @@ class Network:
             value += bias
             values.append(np.maximum(value, 0, out=value) if depth < 2 else value)
         return values
+
+    def from_prefixes(self, inputs: np.ndarray, ends: Sequence[int]) -> Iterator[np.ndarray]:
+        """The outputs when the inputs from each of the rising ``ends`` on are zero."""
+        (first, total), (second, second_bias), (last, last_bias) = self._layers
+        for start, stop in pairwise([0, *ends]):
+            total = total + inputs[:, start:stop] @ first[start:stop]
+            yield np.maximum(np.maximum(total, 0) @ second + second_bias, 0) @ last + last_bias
 
     def gradient(self, batch: Batch, out: list[tuple[np.ndarray, np.ndarray]]) -> None:
         """Write the gradient of ½ Σ weight × error² into ``out``. The batch's third part holds the weights."""
