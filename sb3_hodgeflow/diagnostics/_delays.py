@@ -20,7 +20,7 @@ _MAX_FAR_COLUMNS = 16
 def find_delays(data: Encoded, affected: list[str], max_history: int, rng: np.random.Generator) -> tuple[Delay, ...]:
     """The inputs that reach the ``affected`` signals only after a delay.
 
-    Each signal is regressed on the present, its own past and the earlier actions. The delay is the first lag that counts.
+    Each signal is regressed on the present, its own past and earlier actions. The first lag that counts is the delay.
     """
     probes = {probe.signal: probe for probe in reversed(data.probes)}
     signals = [probes[name] for name in affected if name not in (TD_ERROR, "termination")][:_MAX_SIGNALS]

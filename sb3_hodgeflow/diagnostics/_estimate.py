@@ -152,8 +152,9 @@ def _fit_and_shuffle(
     data: Encoded, rows: np.ndarray, fit: np.ndarray, check: np.ndarray, test: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """``fit_present``, and how much each probe's squared error grows at held-out steps given another step's action."""
-    sample = rng.permutation(test)[:_MAX_SHUFFLED]
+    sample = test[:: len(test) // _MAX_SHUFFLED + 1]
     both, n = data.take(np.concatenate([rows, rows[sample]])), len(rows)
-    both.present[n:, : data.n_action_features] = np.roll(both.present[n:, : data.n_action_features], 1, axis=0)
+    actions = both.present[n:, : data.n_action_features]
+    actions[:] = np.roll(actions, len(sample) // 3, axis=0)
     residuals, features = fit_present(both, fit, check, FLOOR / 5, rng)
     return residuals[:n], features[:n], data.by_probe(residuals[n:] ** 2 - residuals[sample] ** 2)

@@ -2,7 +2,7 @@
 
 ``NetworkHistory`` finds tangled effects. ``own_past`` has so few parameters that it still works where the others would
 memorise a handful of episodes. ``recall`` finds what a whole episode adds up to. Each is fitted once, and gives pairs
-of a length of history and the predictions from it. ``max_history + 1`` stands for everything older than ``max_history``.
+of a length of history and the predictions from it. ``max_history + 1`` stands for everything older.
 """
 
 from collections.abc import Iterator

@@ -41,7 +41,7 @@ def follows_observations(data: Encoded, rng: np.random.Generator) -> list[str]:
         probes=data.actions,
         has_next=np.ones(len(rows), bool),
     )
-    left = _unexplained(problem, split_into_groups(data.age)[rows], _DETERMINED / 3, rng)
+    left = _unexplained(problem, split_into_groups(data.age)[rows], np.ones(len(rows), bool), _DETERMINED / 3, rng)
     # An action that is held for long is easy to predict too, but not from the observations.
     held = problem.by_probe(np.square(actions - before).sum(axis=0)) / problem.by_probe(np.square(actions).sum(axis=0))
     fixed = left < np.minimum(_DETERMINED, _OBSERVATIONS_HELP * held)
@@ -67,20 +67,23 @@ def blind_spot(
             "through something that these steps do not show. Try more steps, larger moves, a longer max_history "
             "(--max-history), or a policy that does well (policy, --policy)."
         )
-    reward = dict(probes).get("reward")
+    reward, termination = (dict(probes).get(name) for name in ("reward", "termination"))
     if data.rewards is None or (reward and reward.events >= MIN_EVENTS and reward.left_over <= _DETERMINED):
         return None
+    state = "is not explained" if "reward" in open_signals else "seldom changes" if reward else "never changes"
+    remedy = "Try more steps, or a policy that reaches the reward more often (policy, --policy)."
+    # Noise on a quantity is common. Between symbols, chance often comes from places that look alike.
+    only_labels = not encoded.numeric[encoded.n_action_features :].any()
+    no_outcome = all(outcome is None or outcome.events < MIN_EVENTS for outcome in (reward, termination))
+    if no_outcome and open_signals and (reward or only_labels):
+        return f"The reward {state}, so it could not be tested, and {open_signals[0]} is not explained. {remedy}"
     if forgotten := _forgotten(data, encoded, estimate, rng):
-        state = "is not explained" if "reward" in open_signals else "seldom changes" if reward else "never changes"
-        return (
-            f"{forgotten} shows something and then loses it, and the reward {state}, so it may depend on what was "
-            "lost. Try more steps, or a policy that reaches the reward more often (policy, --policy)."
-        )
+        return f"The reward {state}, and may depend on something that {forgotten} shows only at the start. {remedy}"
     return None
 
 
 def _forgotten(data: Trajectories, encoded: Encoded, estimate: Estimate, rng: np.random.Generator) -> str | None:
-    """A component whose last value is much harder to tell than its next. Noise is as hard in both directions."""
+    """A cue: its first value in an episode is hard to tell from the second step, though it moves predictably."""
     swapped = [
         column._replace(values=np.where(encoded.has_next, column.following, column.values), following=column.values)
         for column in data.observations
@@ -90,20 +93,22 @@ def _forgotten(data: Trajectories, encoded: Encoded, estimate: Estimate, rng: np
     rows = np.sort(rng.permutation(np.flatnonzero(encoded.has_next))[:_MAX_ROWS])
     if not backwards.n_changes or len(rows) < 100:
         return None
-    left = _unexplained(backwards.take(rows), split_into_groups(encoded.age)[rows], _FORGOTTEN / 2, rng)
-    forwards = {p.signal: s for p, s in zip(encoded.probes, estimate.scores, strict=True) if p.signal != "termination"}
-    excess = {
-        probe.signal: share - forwards[probe.signal].left_over
-        for probe, share in zip(backwards.probes, left, strict=True)
-        if probe.signal in forwards
-    }
-    return next((name for name, share in excess.items() if share > _FORGOTTEN), None)
+    groups = split_into_groups(encoded.age)[rows]
+    left = _unexplained(backwards.take(rows), groups, encoded.age[rows] == 0, _FORGOTTEN / 2, rng)
+    forwards = {p.signal: s.left_over for p, s in zip(encoded.probes, estimate.scores, strict=True)}
+    for probe, share in zip(backwards.probes, left, strict=True):
+        if probe.signal != "termination" and forwards.get(probe.signal, 1.0) < min(_FORGOTTEN, share - _FORGOTTEN):
+            return probe.signal
+    return None
 
 
-def _unexplained(data: Encoded, groups: np.ndarray, good_enough: float, rng: np.random.Generator) -> np.ndarray:
-    """The share of each probe's variance that a fit leaves on held-out rows."""
+def _unexplained(
+    data: Encoded, groups: np.ndarray, scored: np.ndarray, good_enough: float, rng: np.random.Generator
+) -> np.ndarray:
+    """The share of each probe's variance that a fit leaves on the held-out rows among ``scored``."""
     part = np.unique(groups, return_inverse=True)[1] % 6
-    fit, check, held_out = np.flatnonzero(part < 4), np.flatnonzero(part == 4), part == 5
-    errors = fit_present(data, fit, check, good_enough, rng).residuals
+    errors = fit_present(data, np.flatnonzero(part < 4), np.flatnonzero(part == 4), good_enough, rng).residuals
+    held_out = scored & (part >= 4)
     left, whole = (data.by_probe(np.square(values[held_out]).sum(axis=0)) for values in (errors, data.targets))
-    return (left + 1e-6) / (whole + 1e-6)
+    usual = data.by_probe(np.square(data.targets).mean(axis=0)) * held_out.sum()
+    return left / np.maximum(np.maximum(whole, usual), 1e-12)

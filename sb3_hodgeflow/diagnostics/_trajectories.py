@@ -5,10 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_hodgeflow.data._steps import starts_after as starts_after
-from sb3_hodgeflow.data.limits import check_finite as check_finite
-from sb3_hodgeflow.data.limits import check_size as check_size
-
 
 class Column(NamedTuple):
     """One component of the observation or the action.

@@ -9,8 +9,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from sb3_hodgeflow.diagnostics._sources.spaces import Layout
-from sb3_hodgeflow.diagnostics._trajectories import Trajectories, check_finite, check_size, starts_after
+from sb3_hodgeflow.data._steps import starts_after
+from sb3_hodgeflow.data.controllers import as_controller
+from sb3_hodgeflow.data.limits import check_finite, check_size
+from sb3_hodgeflow.diagnostics._sources.spaces import Columns
+from sb3_hodgeflow.diagnostics._trajectories import Trajectories
 
 Policy = Callable[[Any, bool], Any]  # (observation, whether it is the episode's first) -> action
 
@@ -19,17 +22,18 @@ def read_environment(
     env: Any, n_steps: int, policy: Any, rng: np.random.Generator, advance: Callable[[int], None]
 ) -> Trajectories:
     """Run a Gymnasium environment or an SB3 ``VecEnv`` for ``n_steps``. ``advance`` is told of the steps done."""
-    observation_layout, action_layout = Layout(env.observation_space, "obs"), Layout(env.action_space, "action")
+    observation_layout, action_layout = Columns(env.observation_space, "obs"), Columns(env.action_space, "action")
     spec = getattr(env, "spec", None) if isinstance(env, gym.Env) else None
     name = spec.id if isinstance(spec, EnvSpec) else type(getattr(env, "unwrapped", env)).__name__
-    check_size(f"{n_steps:,} steps of {name}", n_steps, len(observation_layout.names) + len(action_layout.names) + 2)
+    check_size(f"{n_steps:,} steps of {name}", n_steps, len(observation_layout) + len(action_layout) + 2)
 
-    observations, following = np.empty((2, n_steps, len(observation_layout.names)))
-    actions, rewards = np.empty((n_steps, len(action_layout.names))), np.empty(n_steps)
+    observations, following = np.empty((2, n_steps, len(observation_layout)))
+    actions, rewards = np.empty((n_steps, len(action_layout))), np.empty(n_steps)
     terminated, last = np.zeros((2, n_steps), bool)
     env_seed, policy_seed = (int(seed) for seed in rng.integers(2**31, size=2))
     with _borrowed(env, policy is not None) as env, _acting(policy, env, policy_seed) as act:
         observation, is_first = _call(env.reset, name, 0, seed=env_seed)[0], True
+        observation_layout.refuse_pictures(observation_layout.flatten(observation))
         for step in range(n_steps):
             observations[step] = observation_layout.flatten(observation)
             action = act(observation, is_first)
@@ -44,8 +48,8 @@ def read_environment(
     check_finite("reward", rewards)
     return Trajectories(
         source=f"{name}, with {'random actions' if policy is None else 'the given policy'}",
-        observations=observation_layout.columns(observations, observation_layout.check_following(following)),
-        actions=action_layout.columns(actions),
+        observations=observation_layout.split(observations, observation_layout.check_following(following)),
+        actions=action_layout.split(actions),
         rewards=rewards,
         terminated=terminated,
         first=starts_after(last),
@@ -92,11 +96,12 @@ def _acting(policy: Any, env: gym.Env, seed: int) -> Iterator[Policy]:
         with acting_model(policy, env, seed) as act:
             yield act
     elif callable(policy):
+        controller = as_controller(policy)
 
         def call(observation: Any, is_first: bool) -> Any:
-            if is_first and hasattr(policy, "reset"):
-                policy.reset()
-            action = policy(observation)
+            if is_first:
+                controller.reset()
+            action = controller(observation)
             if isinstance(space, gym.spaces.Discrete):
                 if np.size(action) != 1 or np.asarray(action).item() not in range(space.start, space.start + space.n):
                     raise ValueError(f"the policy returned {action!r}, which is not an action of {space}")

@@ -9,10 +9,12 @@ import torch as th
 
 from sb3_hodgeflow.common.buffers import TransitionBuffer, take
 from sb3_hodgeflow.common.spaces import map_observations
-from sb3_hodgeflow.diagnostics._sources.spaces import Layout
+from sb3_hodgeflow.data._steps import starts_after
+from sb3_hodgeflow.data.limits import check_finite, check_size
+from sb3_hodgeflow.diagnostics._sources.spaces import Columns
 from sb3_hodgeflow.diagnostics._sources.vec_env import FirstOfVecEnv
 from sb3_hodgeflow.diagnostics._td import borrowed, has_td_error, td_error
-from sb3_hodgeflow.diagnostics._trajectories import Trajectories, check_finite, check_size, starts_after
+from sb3_hodgeflow.diagnostics._trajectories import Trajectories
 
 _CHUNK = 4096
 
@@ -47,7 +49,7 @@ def read_replay_buffer(model: Any, seed: int) -> Trajectories:
     name, buffer = type(model).__name__, getattr(model, "replay_buffer", None)
     if buffer is None:
         raise ValueError(f"{name} has no replay buffer: use it as a policy, with diagnose(env, policy=model)")
-    observation_layout, action_layout = Layout(model.observation_space, "obs"), Layout(model.action_space, "action")
+    observation_layout, action_layout = Columns(model.observation_space, "obs"), Columns(model.action_space, "action")
     if buffer.size() == 0:
         raise ValueError(
             f"the replay buffer of this {name} is empty, as it is after load(): call load_replay_buffer() first "
@@ -57,7 +59,7 @@ def read_replay_buffer(model: Any, seed: int) -> Trajectories:
     lost = int(buffer.full and buffer.optimize_memory_usage)
     rows = (np.arange(lost, buffer.size()) + (buffer.pos if buffer.full else 0)) % buffer.buffer_size
     cells = (rows * buffer.n_envs + np.arange(buffer.n_envs)[:, None]).ravel()
-    check_size("the replay buffer", len(cells), len(observation_layout.names) + len(action_layout.names) + 2)
+    check_size("the replay buffer", len(cells), len(observation_layout) + len(action_layout) + 2)
 
     before, actions, rewards = (take(part, cells) for part in (buffer.observations, buffer.actions, buffer.rewards))
     done = buffer.dones.take(cells) > 0
@@ -79,8 +81,8 @@ def read_replay_buffer(model: Any, seed: int) -> Trajectories:
     check_finite("reward", rewards)
     data = Trajectories(
         source=f"the replay buffer of a {name} model",
-        observations=observation_layout.columns(observations, following),
-        actions=action_layout.columns(actions.reshape(len(cells), -1)),
+        observations=observation_layout.split(observations, following),
+        actions=action_layout.split(actions.reshape(len(cells), -1)),
         rewards=rewards,
         terminated=terminated,
         first=starts_after(last),

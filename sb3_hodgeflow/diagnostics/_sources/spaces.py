@@ -1,77 +1,61 @@
-"""Split values of a Gymnasium space into named columns."""
+"""Split values of a Gymnasium space into the columns that are diagnosed."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hodgeflow.diagnostics._trajectories import Column, check_finite
-
-_FLAT = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-def refuse_images(name: str, shape: tuple[int, ...], dtype: Any) -> None:
-    """Single pixels make poor probes, and history helps a small model predict them even in a Markov task."""
-    size = int(np.prod(shape))
-    if (len(shape) >= 3 and dtype == np.uint8) or (len(shape) >= 2 and size > 256):
-        raise ValueError(
-            f"{name} is an image (shape {shape}), and images are not supported: diagnose a vector of features "
-            "instead, such as your encoder's output through gymnasium.wrappers.TransformObservation"
-        )
+from sb3_hodgeflow.data._spaces import FEW_VALUES, Layout
+from sb3_hodgeflow.data.limits import check_finite, refuse_images
+from sb3_hodgeflow.diagnostics._trajectories import Column
 
 
-def _leaves(space: spaces.Space, name: str) -> Iterator[tuple[str, tuple[Any, ...], spaces.Space]]:
-    """The name, the keys that lead to it, and the space of each array inside ``space``."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-            for leaf_name, keys, leaf in _leaves(part, f"{name}[{key}]"):
-                yield leaf_name, (key, *keys), leaf
-    elif isinstance(space, _FLAT):
-        refuse_images(name, space.shape or (), space.dtype)
-        yield name, (), space
-    else:
-        raise ValueError(
-            f"{name} is a {type(space).__name__} space, which is not supported: "
-            "use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
-        )
+def text_keys(space: spaces.Space) -> list[str]:
+    """The entries of a ``Dict`` that hold text, such as a mission."""
+    parts = space.spaces if isinstance(space, spaces.Dict) else {}
+    return [key for key, part in parts.items() if part.dtype is not None and part.dtype.kind == "U"]
 
 
-class Layout:
-    """The columns of a space, in a fixed order."""
+class Columns:
+    """The columns of a space, in a fixed order. A ``Dict``'s texts become labels."""
 
     def __init__(self, space: spaces.Space, name: str) -> None:
-        self._keys, self.names, self._categorical = [], [], []
-        for leaf_name, keys, leaf in _leaves(space, name):
-            names = [f"{leaf_name}{list(index) if index else ''}" for index in np.ndindex(leaf.shape or ())]
-            self._keys.append(keys)
-            self.names += names
-            self._categorical += [not isinstance(leaf, spaces.Box)] * len(names)
+        self._labels: dict[str, dict[str, int]] = {key: {} for key in text_keys(space)}
+        if isinstance(space, spaces.Dict):
+            parts = [(key, spaces.Discrete(2**31) if key in self._labels else part) for key, part in space.items()]
+            space = spaces.Dict(parts)
+        self._layout = Layout(space, name)
+        for leaf_name, _, leaf in self._layout.leaves:
+            refuse_images(leaf_name, leaf.shape, None)  # by size. A small one is judged by its values
+
+    def __len__(self) -> int:
+        return len(self._layout.columns)
 
     def flatten(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
         """One value as a vector, or with ``batch=(n,)`` a batch of them as a matrix."""
-        parts = []
-        for keys in self._keys:
-            part = value
-            for key in keys:
-                part = part[key]
-            parts.append(np.asarray(part).reshape(*batch, -1))
-        flat = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
-        if flat.shape[-1] != len(self.names):
-            raise ValueError(f"got {flat.shape[-1]} values where the space has {len(self.names)} ({self.names[0]}, …)")
-        return flat
+        for key, labels in self._labels.items():
+            value = {**value, key: labels.setdefault(value[key], len(labels))}
+        return self._layout.flatten(value, batch)
 
-    def columns(self, matrix: np.ndarray, following: np.ndarray | None = None) -> list[Column]:
-        """Name the columns of a matrix from ``flatten``, and check that they are finite."""
-        for name, values in zip(self.names, matrix.T, strict=True):
-            check_finite(name, values)
+    def refuse_pictures(self, matrix: np.ndarray) -> None:
+        """A small grid of a few kinds of cell is no picture, though its space looks like one."""
+        edges = np.cumsum([np.prod(leaf.shape, dtype=int) for *_, leaf in self._layout.leaves])
+        for (name, _, leaf), values in zip(self._layout.leaves, np.split(matrix, edges[:-1], axis=-1), strict=True):
+            if len(leaf.shape) >= 3 and len(np.unique(values)) > FEW_VALUES:
+                refuse_images(name, leaf.shape, leaf.dtype)
+
+    def split(self, matrix: np.ndarray, following: np.ndarray | None = None) -> list[Column]:
+        """Name the columns of a matrix from ``flatten``, and check them."""
+        self.refuse_pictures(matrix)
+        for column, values in zip(self._layout.columns, matrix.T, strict=True):
+            check_finite(column.name, values)
         return [
-            Column(name, matrix[:, i], None if following is None else following[:, i], self._categorical[i])
-            for i, name in enumerate(self.names)
+            Column(column.name, matrix[:, i], None if following is None else following[:, i], column.categorical)
+            for i, column in enumerate(self._layout.columns)
         ]
 
     def check_following(self, following: np.ndarray) -> np.ndarray:
         """Check the next observations, before NaN comes to stand for those that the source lacks."""
-        for name, values in zip(self.names, following.T, strict=True):
-            check_finite(f"next {name}", values)
-        return following.astype(float)
+        for column, values in zip(self._layout.columns, following.T, strict=True):
+            check_finite(f"next {column.name}", values)
+        return following
