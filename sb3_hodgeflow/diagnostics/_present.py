@@ -11,6 +11,7 @@ from sb3_hodgeflow.diagnostics._network import Batch, Network
 _WIDTH = 64
 _MAX_ROUNDS = 24
 _MAX_HINGES = 384
+_MAX_KNOTS, _ROWS_PER_KNOT = 24, 100
 _MANY_INPUTS = 24
 _PURSUIT_ROUNDS = 4
 _RIDGES = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, np.inf)
@@ -96,7 +97,7 @@ def _subtract_ridge(
 def _subtract_splines(data: Encoded, residuals: np.ndarray, fit: np.ndarray, check: np.ndarray) -> None:
     """A piecewise linear function of each quantity. A small network cannot give many components a curve each."""
     quantities = data.present[:, data.numeric]
-    n_knots = min(24, _MAX_HINGES // max(quantities.shape[1], 1))
+    n_knots = min(_MAX_KNOTS, max(len(fit) // _ROWS_PER_KNOT, 3), _MAX_HINGES // max(quantities.shape[1], 1))
     if not quantities.size or n_knots < 3:
         return
     tents = []
