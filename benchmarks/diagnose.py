@@ -4,7 +4,7 @@
     python benchmarks/diagnose.py table      # prints that file as a table
     python benchmarks/diagnose.py speed      # writes results/diagnose_speed.csv.
 
-Needs the ``popgym`` extra. The method was developed on seeds 0 to 29 and from 1000 up, and is reported on 30 to 39.
+Needs the ``popgym`` extra. The method was developed on seeds 0 to 30 and from 1000 up, and is reported on 31 to 40.
 """
 
 import argparse
@@ -44,7 +44,7 @@ from sb3_hodgeflow.hodge.gate import rms
 
 RESULTS = Path(__file__).parent / "results"
 GAMMA = 0.99
-FIRST_SEED = 30
+FIRST_SEED = 31
 LOG_ROWS = 4_000
 
 
@@ -74,8 +74,8 @@ def logged(name: str, make: Callable[[], gym.Env], markov: bool, pid: tuple[floa
 
 
 POPGYM = ["Autoencode", "Battleship", "CountRecall", "HigherLower", "MineSweeper", "MultiarmedBandit", "RepeatFirst"]
-POPGYM += [f"{noisy}PositionOnly{task}" for noisy in ("", "Noisy") for task in ("CartPole", "Pendulum")]
-POPGYM += ["VelocityOnlyCartpole"]
+POPGYM_CONTROL = [f"{noisy}PositionOnly{task}" for noisy in ("", "Noisy") for task in ("CartPole", "Pendulum")]
+POPGYM_CONTROL += ["VelocityOnlyCartpole"]
 NO_VELOCITY = ["CartPoleNoVel-v1", "PendulumNoVel-v1", "MountainCarNoVel-v0", "MountainCarContinuousNoVel-v0"]
 NO_VELOCITY += ["LunarLanderNoVel-v3", "LunarLanderContinuousNoVel-v3"]
 CASES = [
@@ -95,7 +95,11 @@ CASES = [
     Case("lag 5, nonlinear", partial(Lagged, 5, nonlinear=True), False, 5),
     Case("Pendulum-v1, 12-step action delay", lambda: ActionDelay(gym.make("Pendulum-v1"), 12, np.zeros(1)), False, 12),
     *(registered(f"popgym-{task}Easy-v0", False) for task in POPGYM),
-    registered("popgym-ConcentrationEasy-v0", False)._replace(n_steps=5_000),  # It is ten times as slow as the others.
+    # These take longer, or show their memory at once.
+    *(
+        registered(f"popgym-{task}Easy-v0", False)._replace(n_steps=5_000)
+        for task in [*POPGYM_CONTROL, "Concentration"]
+    ),
     Case("cue, then a long corridor", partial(Corridor, 12), False, n_steps=5_000),
     *(logged(f"schedule by {clock}", partial(Thermostat, clock), True) for clock in Thermostat.CLOCKS),
     logged("three parallel tanks", Tank, True, n_envs=3),
@@ -156,7 +160,7 @@ def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
             else:
                 with Recorder(case.make()) as env:
                     report = diagnose(env, n_steps=case.n_steps, seed=seed)
-                if not case.name.startswith("popgym"):
+                if seed == FIRST_SEED and not case.name.startswith("popgym"):
                     residual = f"{raw_residual(env, seed):.3f}"
             row = {
                 "case": case.name,

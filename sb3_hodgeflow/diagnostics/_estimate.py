@@ -18,7 +18,7 @@ MIN_EVENTS = 20  # a signal whose variance fewer steps carry is too rare to test
 MAX_ROWS = 250_000
 N_STAGES = 6
 _N_GROUPS = 64
-_N_LEARNERS = 4
+_N_LEARNERS, RECALL = 4, 3  # sparse, network, own past, recall
 _MAX_SHUFFLED = 4_000
 
 

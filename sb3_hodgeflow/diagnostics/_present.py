@@ -103,7 +103,7 @@ def _subtract_splines(data: Encoded, residuals: np.ndarray, fit: np.ndarray, che
     tents = []
     for values in quantities.T:
         knots = np.quantile(values, np.linspace(0.002, 0.998, n_knots))
-        position = np.interp(values, knots, np.arange(n_knots)).astype(np.float32)
+        position = np.asarray(np.interp(values, knots, np.arange(n_knots)), np.float32)
         tents.append(np.maximum(0, 1 - np.abs(position[:, None] - np.arange(n_knots, dtype=np.float32))))
     _subtract_ridge(data, np.hstack(tents), residuals, fit, check)
 

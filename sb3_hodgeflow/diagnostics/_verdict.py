@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from sb3_hodgeflow.diagnostics._encoding import TD_ERROR, Encoded
-from sb3_hodgeflow.diagnostics._estimate import FLOOR, MIN_EVENTS, Estimate, Scores, count_models, ratio
+from sb3_hodgeflow.diagnostics._estimate import FLOOR, MIN_EVENTS, RECALL, Estimate, Scores, count_models, ratio
 from sb3_hodgeflow.diagnostics._pairs import CLOSE, EXACT
 from sb3_hodgeflow.diagnostics._report import Report
 from sb3_hodgeflow.diagnostics._result import Signal, Status
@@ -20,6 +20,7 @@ _STEPS_PER_UNKNOWN = 10
 _ALPHA = 0.05
 # "Nearly all" of the gain, by learner. The network's fit varies by several per cent from one length to the next.
 _NEARLY_ALL = (0.95, 0.9, 0.95, 0.9)
+_FAINT = 0.1  # of the largest share
 _LARGE = 0.05  # an unproven gain of this size forbids "markov"
 
 _Bounds = Callable[[Scores, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -171,6 +172,14 @@ def _is_credible(scores: Scores, critical: float) -> bool:
 
 def _measure(report: Report, findings: list[_Finding]) -> tuple[Report, bool]:
     """The length of history that is needed, and whether its rewards are."""
+    # A faint effect of the whole episode, such as a deck that runs down, does not overrule a strong and short one.
+    faint = [
+        f.signal.name
+        for f in findings
+        if _best_models(f.scores, f.scores.gain)[-1][0] == RECALL
+        and f.signal.memory_share < _FAINT * report.memory_share
+    ]
+    findings = [f for f in findings if f.signal.name not in faint or f is findings[0]]
     history = max(1, *(int(_falls_short(f.scores, f.models, f.models[-1], f.bounds).argmin()) for f in findings))
     needs_rewards = any(
         _falls_short(scores, _curve(scores, scores.gain_without_rewards)[history], models[history], bounds)
@@ -183,6 +192,8 @@ def _measure(report: Report, findings: list[_Finding]) -> tuple[Report, bool]:
         steps = "The last step captures" if history == 1 else f"The last {history} steps capture"
         reason += f". {steps} nearly all of the gain"
     reason += ", with the rewards." if needs_rewards else "."
+    if faint and not recurrent:
+        reason += f" A faint effect of the whole episode on {faint[0]} is left over."
     history = min(history, report.max_history)
     return replace(report, verdict="non-markov", history=history, recurrent=recurrent, reason=reason), needs_rewards
 
