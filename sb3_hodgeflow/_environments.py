@@ -24,6 +24,7 @@ def make_environment(env_id: str, **kwargs: Any) -> gym.Env:
         raise ValueError(
             f"{env_id!r} is neither a file nor a registered environment. {error} "
             "Import the package that registers it (on the command line, with --gym-packages)"
+            + (f". If it is a Minari dataset, run `minari download {env_id}`" if "/" in env_id else "")
         ) from error
     except Exception as error:  # Such as a constructor that rejects its arguments.
         raise ValueError(f"cannot make the environment {env_id!r}: {type(error).__name__}: {error}") from error

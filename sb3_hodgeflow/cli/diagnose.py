@@ -6,14 +6,18 @@ import importlib
 import json
 import os
 import sys
+import zipfile
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 from rich.console import Console
 
 from sb3_hodgeflow._algorithms import ALGORITHMS
 from sb3_hodgeflow._environments import make_environment
+from sb3_hodgeflow.cli._log_flags import add_log_flags, log_options
 from sb3_hodgeflow.cli._zoo_flags import add_environment_flags
+from sb3_hodgeflow.data import read_log
 from sb3_hodgeflow.diagnostics import Report, diagnose
 
 # By the names that RL Zoo gives them. The Zoo itself is slow to import, and patches Gymnasium.
@@ -23,21 +27,11 @@ _ALGORITHMS = {
     "ppo_lstm": ("sb3_contrib", "RecurrentPPO"),
     **{name: ("sb3_hodgeflow", entry.class_name) for name, entry in ALGORITHMS.items()},
 }
-_ROLES = {
-    "observation": "the observation (default: every column without another role)",
-    "action": "the action (default: action…)",
-    "reward": "the reward (default: reward)",
-    "terminated": "true where an episode terminated (default: terminated or done)",
-    "truncated": "true where an episode was cut short (default: truncated)",
-    "episode": "the episode's number or name (default: episode)",
-    "time": "step or time, which is only checked for gaps",
-    "ignore": "columns to leave out",
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", metavar="SOURCE", help="an environment's ID, a CSV or .npz file, a Minari dataset, or a model's .zip"
+        "source", metavar="SOURCE", help="an environment's ID, a log's file, a Minari dataset, or a model's .zip"
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write the report as one page, with plots")
@@ -52,11 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_argument("--replay-buffer", metavar="FILE.pkl", help="the buffer of the model that is SOURCE")
     models.add_argument("--vec-normalize", metavar="FILE.pkl", help="the statistics that the model was trained with")
 
-    tables = parser.add_argument_group("CSV files", "A role that is given without a column is left empty.")
-    for role, meaning in _ROLES.items():
-        tables.add_argument(f"--{role}", nargs="*", metavar="COLUMN", help=meaning)
-    tables.add_argument("--separator", metavar="CHARACTER", help="between cells (default: worked out)")
-    tables.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: worked out)")
+    add_log_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -88,7 +78,7 @@ def _diagnose(args: argparse.Namespace) -> Report:
         except Exception as error:  # It is the user's own code, and may raise anything.
             raise ValueError(f"--gym-packages cannot import {package!r}: {type(error).__name__}: {error}") from error
 
-    source, is_model = args.source, args.source.lower().endswith(".zip")
+    source, is_model = args.source, _is_model(args.source)
     if args.env_kwargs and (is_model or Path(source).is_file()):
         raise ValueError("--env-kwargs applies only to an environment's ID")
     if args.replay_buffer and not is_model:
@@ -102,17 +92,26 @@ def _diagnose(args: argparse.Namespace) -> Report:
             source = _load_model(source, args)
         elif args.env_kwargs:
             source = stack.enter_context(make_environment(source, **dict(args.env_kwargs)))
+        if options := log_options(args):
+            if not isinstance(source, str) or source in gym.registry:
+                raise ValueError("the flags for columns and cells apply only to a table")
+            source = read_log(source, **options)
         return diagnose(
             source,
             n_steps=args.n_steps,
             max_history=args.max_history,
             policy=_load_model(args.policy, args) if args.policy else None,
             seed=args.seed,
-            columns={role: getattr(args, role) for role in _ROLES if getattr(args, role) is not None},
-            separator=args.separator,
-            decimal=args.decimal,
             progress_bar=True,
         )
+
+
+def _is_model(name: str) -> bool:
+    """A zipped log is the only file in its archive."""
+    if not name.lower().endswith(".zip") or not zipfile.is_zipfile(name):
+        return name.lower().endswith(".zip")
+    with zipfile.ZipFile(name) as archive:
+        return len(archive.namelist()) > 1
 
 
 def _load_model(path: str, args: argparse.Namespace) -> Any:

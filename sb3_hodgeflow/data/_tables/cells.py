@@ -24,7 +24,9 @@ _FALSE = ["false", "f", "no", "n", "off", "nein", "non", "falsch", "faux", "fals
 _PLAIN = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _FRACTION = {mark: re.compile(rf"[-+−($€£\s]*[\d.,'’\s]*\{mark}\d+([eE][-+]?\d+)?\s?\D{{0,6}}") for mark in ".,"}
 _GROUPED = re.compile(r"[-+−($€£\s]*[1-9]\d{0,2}([.,]\d{3})+\s?\D{0,6}")
-_WITH_UNIT = r"^([-+(]?)\s?([$€£¥]|EUR|USD|GBP|CHF)?\s?([-+]?[.,]?\d(?:[\d.,'’ ]*\d)?(?:[eE][-+]?\d+)?)\s?(\D\S*)?$"
+_WITH_UNIT = (
+    r"^([-+(]?)\s?([$€£¥]|EUR|USD|GBP|CHF)?\s?([-+]?[.,]?\d(?:[\d.,'’ ]*\d)?(?:[eE][-+]?\d+)?)\s?([^\d+:-]\S*)?$"
+)
 FEW_LABELS = 16
 
 
@@ -55,7 +57,7 @@ def _plain_numbers(text: pd.Series, mark: str) -> np.ndarray:
 
 def _formatted_numbers(text: pd.Series, mark: str) -> np.ndarray:
     """Also with grouped thousands, and with an accountant's ``(5)`` or ``5-`` for a negative number."""
-    text = text.str.normalize("NFKC").str.replace("^[−–]", "-", regex=True).str.replace(r"^'", "", regex=True)
+    text = text.str.normalize("NFKC").str.replace("^[−–]", "-", regex=True)
     text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(r"^(.*\d)-$", r"-\1", regex=True)
     groups = "[" + {".": ",", ",": "."}[mark] + "'’ ]"
     grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({groups}\d{{2,3}})*{groups}\d{{3}}(\{mark}\d*)?")
@@ -181,7 +183,7 @@ class Cells:
         """Numbers, or seconds for dates, with NaN for a cell that is neither."""
         if self.holds_dates and not self.is_dated:
             return dates.parse(self.words)
-        return dates.from_digits(np.where(self.has_number, self.numbers, np.nan))
+        return self.numbers.copy() if self.is_dated else dates.from_digits(self.numbers)
 
 
 @dataclass
@@ -233,10 +235,12 @@ def make_table(source: str, pieces: Iterable[pd.DataFrame], decimal: str, units:
         text = pd.concat([text.set_axis(text.index + offset) for text, offset in zip(words, offsets, strict=True)])
         codes = np.full(n_rows, -1, np.int32)
         codes[text.index], distinct = pd.factorize(text)
+        joined = np.concatenate(numbers)
+        joined[np.isinf(joined)] = np.nan
         name = " ".join(str(label).replace("\u200b", "").split())
         cells = Cells(
             name or f"Unnamed: {position}" + ".1" * (f"Unnamed: {position}" in piece.columns),
-            np.concatenate(numbers),
+            joined,
             pd.Categorical.from_codes(codes, pd.Index(distinct, dtype="string[pyarrow]")),
             units[position] if position < len(units) else "",
             is_dated=dtype.kind in "mM",
@@ -261,7 +265,7 @@ def _without_unit(cells: Cells, table: Table) -> Cells:
     numbers = _formatted_numbers(parts[0].mask(in_brackets, "-") + parts[2], table.decimal)
     numbers[(units == "").to_numpy(bool)] = np.nan
     read = cells.for_words(numbers, np.nan)
-    if units[np.isfinite(numbers)].nunique() != 1 or np.isfinite(read).sum() <= cells.has_number.sum():
+    if units[np.isfinite(numbers)].nunique() != 1 or np.isfinite(read).sum() <= 0.5 * cells.present.sum():
         return cells
     unit = units[np.isfinite(numbers)].iloc[0]
     table.notes.append(f"The cells of column {cells.name!r} are read as numbers, in {unit}.")

@@ -101,7 +101,7 @@ def from_workbook(path: Path, sheet: str | None, decimal: str | None) -> Table:
             if sheet is not None and sheet not in book.sheet_names:
                 raise ValueError(f"{path.name} has no sheet {sheet!r}, only {', '.join(map(repr, book.sheet_names))}")
             wanted = None if sheet is None else [sheet]
-            sheets = book.parse(wanted, header=None, dtype=object, keep_default_na=False, na_values=[""])
+            sheets = pd.read_excel(book, wanted, header=None, dtype=object, keep_default_na=False, na_values=[""])
     except (CalamineError, *_DAMAGED) as error:
         raise ValueError(f"{path} is not a readable workbook: {error}") from error
     sizes = {name: size for name, grid in sheets.items() if (size := grid.count().sum())}
@@ -118,7 +118,9 @@ def from_workbook(path: Path, sheet: str | None, decimal: str | None) -> Table:
     table = _table(path.name, heading, [body], decimal or decimal_mark(path.name, _text_cells(body)), 1)
     if len(sizes) > 1:
         others = ", ".join(repr(name) for name in sizes if name != chosen)
-        table.notes.append(f"The largest sheet, {chosen!r}, is read. For {others}, pass --sheet or sheet=.")
+        table.notes.append(
+            f"The largest sheet, {chosen!r}, is read. For {others}, pass --sheet, or sheet= to read_log."
+        )
     return table
 
 
@@ -197,7 +199,7 @@ def _find_table(head: str, separator: str | None) -> tuple[str, Sample, int | No
     samples = {}
     for candidate in [separator] if separator else [c for c in _SEPARATORS if c in head]:
         sample = split(candidate)
-        if separator or sample.width > 1:
+        if separator or sample.is_split:
             if (header := sample.header()) is not None:
                 return candidate, sample, header
             samples[candidate] = sample

@@ -44,6 +44,7 @@ class Sample:
     def __init__(self, rows: Rows) -> None:
         self.rows, filled = rows, [row for row in rows if any(row)]
         self.width = _usual([*map(_size, filled)])
+        self.is_split = _usual([*map(len, filled)]) > 1
         tail = filled[max(len(filled) // 2, 1) :]
         # A column of values holds several distinct ones, or hardly anything else, whatever outage there may be.
         step = max(len(tail) * self.width // 20_000, 1)

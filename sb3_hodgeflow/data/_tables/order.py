@@ -23,9 +23,12 @@ def read_clocks(table: Table, columns: list[str]) -> Clocks:
             table.notes.append(f"Column {name!r} could not be read as time, so it was not checked for gaps.")
     dated = [name for name in clocks if table.columns[name].holds_dates]
     days = [name for name in dated if not np.any(clocks[name] % DAY > 0)]
-    hours = [name for name in dated if name not in days and np.nanmax(clocks[name]) < DAY]
+    hours = [name for name in dated if name not in days and np.nanmax(np.abs(clocks[name])) < DAY]
     if days and hours:
         clocks[hours[0]] = clocks[hours[0]] + clocks.pop(days[0])
+    elif hours:  # Across midnight
+        times, known = clocks[hours[0]], np.isfinite(clocks[hours[0]])
+        times[known] = np.unwrap(times[known], period=DAY)
     return clocks
 
 
@@ -73,7 +76,10 @@ def arrange(table: Table, episodes: np.ndarray, clocks: Clocks) -> np.ndarray:
         ordered = steps(by_time)
         # Runs whose clock starts again are not to be mixed: they repeat its times, or fall between each other's.
         is_distinct = len(ordered) >= 0.98 * len(moves) and even_share(ordered, 0.2) > 0.8
-        if is_distinct and (np.mean(moves < 0) > 0.25 or np.median(ordered) > 0.8 * np.median(np.abs(moves))):
+        # A number, unlike a date, may also wrap round. So it only moves rows that came a little late.
+        is_late = table.columns[name].holds_dates or moves.min() > -20 * np.median(np.abs(moves))
+        is_late = is_late and is_distinct and np.median(ordered) > 0.8 * np.median(np.abs(moves))
+        if is_late or (is_distinct and np.mean(moves < 0) > 0.25):
             table.notes.append(f"The rows are out of order, and are sorted by column {name!r}.")
             order = by_time
     repeats = np.flatnonzero((np.diff(clock[order]) == 0) & (np.diff(episodes[order]) == 0))
@@ -115,8 +121,6 @@ def _breaks(table: Table, name: str, times: np.ndarray, starts: np.ndarray) -> t
     # Across rows without a time, the step is shared out among them.
     timed, steps = np.flatnonzero(np.isfinite(times)), np.full(len(times), np.nan)
     steps[timed[1:]] = np.where(np.diff(np.cumsum(starts)[timed]) == 0, np.diff(times[timed]) / np.diff(timed), np.nan)
-    if table.columns[name].holds_dates and np.nanmax(times) < DAY:
-        steps[steps < -0.75 * DAY] += DAY  # Midnight
     known, nothing = steps[np.isfinite(steps)], np.zeros_like(starts)
     note(~np.isfinite(times), "has missing or unreadable times", "Gaps cannot be placed exactly there.")
     if not len(known):

@@ -10,12 +10,11 @@ import pandas as pd
 from sb3_hodgeflow.data._log import Log
 from sb3_hodgeflow.data._saved import DECLARATION, Declaration, as_text
 from sb3_hodgeflow.data._spaces import Column, infer_actions, unbounded
-from sb3_hodgeflow.data._steps import Steps, all_finite, cut_into_runs, starts_after
-from sb3_hodgeflow.data._tables import names, order, patterns, tidy
+from sb3_hodgeflow.data._steps import Steps, all_finite, cut_into_runs
+from sb3_hodgeflow.data._tables import names, tidy
 from sb3_hodgeflow.data._tables.cells import FEW_LABELS, Cells, Table
+from sb3_hodgeflow.data._tables.episodes import Values, line_up, shift_outcomes
 from sb3_hodgeflow.data._tables.roles import Roles, flag
-
-Values = tuple[Column, np.ndarray]
 
 
 def read_table(table: Table, options: Mapping[str, Any], missing: Collection[object] = ()) -> Log:
@@ -29,7 +28,7 @@ def read_table(table: Table, options: Mapping[str, Any], missing: Collection[obj
     tidy.drop_other_rows(table)
     table = tidy.widen(table)
     roles = Roles(table, options)
-    starts, cuts, terminated = _line_up(table, roles)
+    starts, cuts, terminated = line_up(table, roles)
     roles.leave_out_unusable()
     roles.advise()
 
@@ -38,13 +37,8 @@ def read_table(table: Table, options: Mapping[str, Any], missing: Collection[obj
         role: [_values(table, name, role, known.get(name)) for name in roles[role]]
         for role in ("observation", "action", "reward")
     }
-    _line_up_outcomes(table, found, starts, cuts)
+    shift_outcomes(table, found, starts, cuts, terminated)
     _note_missing(table, found, terminated, starts, quiet=declaration is not None)
-    has_outcome = all_finite([values for _, values in found["action"] + found["reward"]], len(starts))
-    # A flag on the row of the final observation belongs to the step that led there.
-    arrives = np.flatnonzero(((terminated == 1) & ~has_outcome & ~starts & ~cuts)[1:])
-    if np.sum((terminated == 1) & has_outcome) < len(arrives):
-        terminated[arrives] = 1
 
     role_names, columns = roles.to_dict(), {role: [column for column, _ in found[role]] for role in found}
     arrays = {role: [values for _, values in found.pop(role)] for role in columns}
@@ -59,53 +53,6 @@ def read_table(table: Table, options: Mapping[str, Any], missing: Collection[obj
     space = unbounded((len(observed),))
     log = Log(table.source, steps, observed, acted, space, action_space, reward, role_names, tuple(table.notes))
     return log if declaration is None else _as_declared(log, declaration)
-
-
-def _line_up(table: Table, roles: Roles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Order the rows. Returns those that start an episode, those after a gap, and the termination flags."""
-    patterns.find_timestamps(table, roles)
-    clocks = order.read_clocks(table, roles["time"])
-    patterns.find_units(table, roles, order.finest(clocks))
-    episodes = order.episode_numbers(table, roles["episode"])
-    rows = order.arrange(table, episodes, clocks)
-    table.keep(rows)
-    episodes, clocks = episodes[rows], {name: times[rows] for name, times in clocks.items()}
-
-    terminated, truncated = (_flags(table, roles[role]) for role in ("terminated", "truncated"))
-    if any("done" in name.casefold() for name in roles["terminated"]):
-        terminated[truncated == 1] = 0
-    ends = (terminated == 1) | (truncated == 1)
-    terminated[(np.isnan(truncated) & ~ends) | np.isnan(episodes)] = np.nan
-    table.note(np.isnan(episodes), "Rows without an episode are left out")
-    changes = np.diff(pd.Series(episodes).ffill().fillna(-1), append=np.inf) != 0
-    # After an episode's last step there may be a row with its final observation.
-    is_step = np.isfinite(terminated)
-    for name in roles["action"]:
-        is_step &= table.columns[name].present
-    has_final = ends & is_step & ~changes & ~np.roll(is_step, -1)
-    if roles["episode"] or has_final.sum() > 0.5 * ends.sum():
-        ends = (ends & ~has_final) | np.roll(has_final, 1)
-    starts = starts_after(ends | changes)
-
-    known = set(roles["time"])
-    patterns.find_counters(table, roles, starts)
-    clocks |= order.read_clocks(table, [name for name in roles["time"] if name not in known])
-    restarts, cuts = order.breaks(table, roles, clocks, starts)
-    return starts | restarts, cuts | np.isnan(episodes), terminated
-
-
-def _flags(table: Table, columns: list[str]) -> np.ndarray:
-    """1 or 0, and NaN for a missing flag. A column that is only ever ticked is false where it is empty."""
-    if not columns:
-        return np.zeros(len(table.rows))
-    cells = table.columns[columns[0]]
-    truth = cells.truth()
-    if (bad := ~np.isnan(truth) & (truth != 0) & (truth != 1)).any():
-        table.refuse(cells, bad, "expected true or false, or 1 or 0")
-    if np.any(truth == 0) or not np.isnan(truth).any():
-        return truth
-    table.notes.append(f"Column {cells.name!r} is read as false where it is empty.")
-    return np.nan_to_num(truth)
 
 
 def _values(table: Table, name: str, role: str, declared: Column | None) -> Values:
@@ -141,7 +88,7 @@ def _labels(table: Table, cells: Cells, column: Column) -> Values:
     if cells.has_number.any() and not cells.is_categorical:
         table.notes.append(
             f"Column {cells.name!r} mixes numbers and words, and all are read as labels. "
-            "If a word stands for a bad reading, name it with --missing or missing=."
+            "If a word stands for a bad reading, name it with --missing, or missing= in read_log."
         )
     counts = pd.Series(codes).value_counts()
     if len(labels) <= FEW_LABELS and len(rare := counts.index[counts <= 2]) and counts.max() > 2:
@@ -150,29 +97,6 @@ def _labels(table: Table, cells: Cells, column: Column) -> Values:
             f"{table.rows[np.argmax(codes == rare[0])]}). It is read as a value of its own: check its spelling."
         )
     return replace(column, labels=tuple(labels), categorical=True), codes
-
-
-def _line_up_outcomes(table: Table, found: dict[str, list[Values]], starts: np.ndarray, cuts: np.ndarray) -> None:
-    """Move actions and rewards up a row if each is on the row that it led to, as their empty first cells show."""
-    n = len(starts)
-    seen = all_finite([values for _, values in found["observation"]], n)
-    acts, paid = (all_finite([values for _, values in found[role]], n) for role in ("action", "reward"))
-    # With nothing else to mark episodes, a row without an action and then one without a reward do.
-    if starts.sum() == 1 and not paid[0]:
-        starts[1:] |= (seen & paid & ~acts)[:-1] & (seen & acts & ~paid)[1:]
-    first, last = starts & seen & ~np.roll(starts, -1), np.roll(starts, -1) & seen & ~starts
-    for role, present in (("action", acts), ("reward", paid)):
-        if not found[role] or not first.any() or not last.any() or present[last].mean() < 0.8:
-            continue
-        is_late = np.mean(~present[first]) >= 0.8 and np.mean(present[~starts & seen]) > 0.5
-        if role == "reward" and np.mean(~acts[last]) >= 0.8 and not np.nan_to_num(found[role][0][1][first]).any():
-            is_late = True  # The first reward is a placeholder, and the last comes with no action.
-        for column, values in found[role] if is_late else ():
-            values[:] = np.where(np.roll(starts | cuts, -1), np.nan, np.roll(values, -1))
-            table.notes.append(
-                f"Column {column.name!r} is moved up a row: each episode starts without a value and ends with one, "
-                f"so each {role} is on the row that it led to."
-            )
 
 
 def _note_missing(
@@ -184,8 +108,6 @@ def _note_missing(
     is_final = (
         np.roll(starts, -1) & ~starts & seen & ~(np.any(outcomes, axis=0) if outcomes else np.isfinite(terminated))
     )
-    if starts.sum() == 1 and outcomes:  # Then such rows may be all that parts the episodes.
-        is_final = seen & ~np.any(outcomes, axis=0) & (len(outcomes) > 1 or is_final)
     if not quiet:
         table.note(is_final, "Rows with only an observation are read as the end of the step before")
     bad, counts, words = np.isnan(terminated) & ~is_final, {}, set()
@@ -194,7 +116,7 @@ def _note_missing(
             lacks, cells = ~np.isfinite(values) & ~is_final, table.columns[column.name]
             if role != "observation" and np.sum(lacks & seen) > max(0.8 * seen.sum(), 2):
                 raise ValueError(
-                    f"{table.source}: the {role}, column {column.name!r}, is missing in {lacks.sum():,} of {n:,} rows, "
+                    f"{table.source}: the {role}, column {column.name!r}, is missing in {np.isnan(values).sum():,} of {n:,} rows, "
                     f"and nothing is filled in. Give it in every row, or do without it: pass --ignore {column.name!r}"
                 )
             if lacks.any():
