@@ -115,6 +115,7 @@ def test_final_observations_and_values_on_the_row_that_they_led_to(read, tank, i
         "%Y%m%dT%H%M%S",
         "%Y%m%d%H%M%S",
         "%H:%M",
+        "%H:%M:%S %d %b %Y",
         "Unix",
         "two columns",
     ],

@@ -1,6 +1,7 @@
 """A table's cells, split into the numbers and the words that they hold."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -49,6 +50,11 @@ def decimal_mark(source: str, cells: Iterable[str], point_may_group: bool = Fals
     return "."
 
 
+def meaning(label: str) -> str:
+    """Labels are the same whatever their letter case, their Unicode form, and a full stop after them."""
+    return re.sub(r"(?<=\w)\.$", "", unicodedata.normalize("NFKC", label).casefold())
+
+
 def _plain_numbers(text: pd.Series, mark: str) -> np.ndarray:
     if mark == ",":
         text = text.str.replace(".", "?", regex=False).str.replace(",", ".", regex=False)
@@ -79,8 +85,9 @@ def split(values: pd.Series, mark: str) -> tuple[np.ndarray, pd.Series]:
     text = text[text != ""]
     numbers[text.index] = _plain_numbers(text, mark)
     text = text[np.isnan(numbers[text.index])]
-    maybe = text[text.str.contains(r"^[^A-Za-z:/]*$")]
-    numbers[maybe.index] = _formatted_numbers(maybe, mark)
+    maybe = text[text.str.contains(r"^[^A-DF-Za-df-z:/]*$")]
+    if len(maybe):
+        numbers[maybe.index] = _formatted_numbers(maybe, mark)
     return numbers, text[np.isnan(numbers[text.index])]
 
 
@@ -155,12 +162,12 @@ class Cells:
         return self.has_number | (self.has_word & ~self.words_matching(NO_READING))
 
     def labels(self) -> tuple[np.ndarray, list[str]]:
-        """Each row's index into the sorted labels, NaN where it has none. Letter case makes no difference."""
+        """Each row's index into the sorted labels, NaN where it has none. Spellings of one label share it."""
         levels, codes = np.unique(self.numbers[self.has_number], return_inverse=True)
         spellings = pd.Series([*self.words.categories, *(f"{level:.15g}" for level in levels)], dtype=object)
         spelt = self.words.codes.astype(int)
         spelt[self.has_number] = len(self.words.categories) + codes
-        meant, _ = pd.factorize(spellings.str.casefold(), sort=True)
+        meant, _ = pd.factorize(spellings.map(meaning), sort=True)
         by_count = np.argsort(-np.bincount(spelt + 1, minlength=len(spellings) + 1)[1:], kind="stable")
         labels = spellings[by_count].groupby(meant[by_count]).first()
         return np.where(self.present, np.append(meant, np.nan)[spelt], np.nan), labels.tolist()
@@ -244,7 +251,7 @@ def make_table(source: str, pieces: Iterable[pd.DataFrame], decimal: str, units:
             pd.Categorical.from_codes(codes, pd.Index(distinct, dtype="string[pyarrow]")),
             units[position] if position < len(units) else "",
             is_dated=dtype.kind in "mM",
-            is_categorical=isinstance(dtype, pd.CategoricalDtype),
+            is_categorical=isinstance(dtype, pd.CategoricalDtype) and len(distinct) > 0,
         )
         if not name and not (cells.has_number.any() or cells.has_word.any()):
             continue

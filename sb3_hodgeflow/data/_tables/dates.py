@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 DAY = 86_400
-_TIME = (
-    r"(\d{1,3}):(\d{2})(?::(\d{2}(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
+_AFTER_HOUR = (
+    r":(\d{2})(?::(\d{2}(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
     r"\s*(?:z|utc|gmt|[a-z]{1,3}t)?\s*(?:([-+]\d\d):?(\d\d)?)?"
 )
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
@@ -16,7 +16,9 @@ _DAY = (
     rf"\d{{1,4}}([-/.] ?)\d{{1,2}}\1\d{{1,4}}\.?|\d{{1,4}}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH}(?:[-/, ]*\d{{1,4}})?"
     rf"|{_MONTH}[-/ ]\d{{1,2}}(?:st|nd|rd|th)?(?:[-/, ]+\d{{2,4}})?|\d{{8}}(?=[t_ ]\d)|\d+ days?|\d{{4}}年\d+月\d+日"
 )
-DATE = re.compile(rf"(?:[a-z]{{2,9}}\.?,? )?(?:{_DAY})(?:[ t_,:].*)?|{_TIME}(?: .*\d{{4}})?", re.IGNORECASE)
+DATE = re.compile(
+    rf"(?:[a-z]{{2,9}}\.?,? )?(?:{_DAY})(?:[ t_,:].*)?|\d{{1,3}}{_AFTER_HOUR}(?: .*\d{{4}})?", re.IGNORECASE
+)
 _GERMAN = {
     "mär[a-z]*": "mar",
     r"\bmai\b": "may",
@@ -41,26 +43,34 @@ def _read(text: pd.Series, **options: object) -> np.ndarray:
 def parse(words: pd.Categorical) -> np.ndarray:
     """Seconds for each row. Day and month are read in the order that makes time run most smoothly."""
     text = pd.Series(words.categories)
-    seconds = _read(text, format="ISO8601")
-    if np.isnan(seconds).mean() < 0.01:
-        return np.append(seconds, np.nan)[words.codes]
-    # A log has few distinct days and few distinct times of day, so each is parsed once.
-    text = text.str.lower().str.replace(r"(\d)[t_](\d\d)[-.]?(\d\d)[-.]?(\d\d)", r"\1 \2:\3:\4", regex=True)
-    text = text.str.replace(r"(\d{4}):(\d\d:\d\d:\d\d)", r"\1 \2", regex=True)
-    time_codes, times = pd.factorize(text.str.replace(rf"^(?:.*?[^\d:])??({_TIME}).*$", r"\1", regex=True))
-    day_codes, days = pd.factorize(text.str.replace(rf"(?:t|at )?{_TIME}", " ", regex=True).str.strip(" ,_"))
-    within = _time_of_day(pd.Series(times))[time_codes]
-    readings = [np.append(day[day_codes] + within, np.nan)[words.codes] for day in _days(pd.Series(days))]
+    if np.isnan(_read(text[:: len(text) // 1000 + 1], format="ISO8601")).mean() < 0.01:
+        return np.append(_read(text, format="ISO8601"), np.nan)[words.codes]
+    if not text.str.contains(":", regex=False).any():
+        text = text.str.replace(r"(\d)[Tt_ ](\d\d)[-.]?(\d\d)[-.]?(\d\d)", r"\1 \2:\3:\4", regex=True)
+    # What stands before the first colon takes few values, and so does what follows it. Each is parsed only once.
+    left_codes, lefts = pd.factorize(text.str.replace(":.*", "", regex=True))
+    right_codes, rights = pd.factorize(text.str.replace("^[^:]*", "", regex=True))
+    left = pd.Series(lefts).str.lower().str.extract(r"^(.*?)(?:(?:^|[ t_,]| at )(\d{1,3}))?$").fillna("")
+    right = pd.Series(rights).str.lower().str.extract(f"^(?:{_AFTER_HOUR})?(.*)$").fillna("")
+    # Among others with a time, a day alone is midnight, and its last number no hour.
+    has_time = (right[0] != "").to_numpy(bool)[right_codes]
+    hours = np.where(has_time, _numbers(left[1])[left_codes], 0)
+    minutes, seconds, zone, zone_minutes = (_numbers(right[i]) for i in (0, 1, 3, 4))
+    half = np.select([right[2].isin(["a"]), right[2].isin(["p"])], [0, 12], -1)[right_codes]
+    rest = (minutes - np.copysign(zone_minutes, zone)) * 60 + seconds - zone * 3600
+    within = np.where(half < 0, hours, hours % 12 + half) * 3600 + rest[right_codes]
+    before_codes, befores = pd.factorize(pd.concat([left[0], pd.Series(lefts).str.lower()]))
+    after_codes, afters = pd.factorize(right[5])
+    day_codes, pairs = pd.factorize(
+        before_codes[left_codes + len(lefts) * ~has_time] * len(afters) + after_codes[right_codes]
+    )
+    days = pd.Series(befores[pairs // len(afters)] + " " + afters[pairs % len(afters)]).str.strip(" ,")
+    readings = [np.append(day[day_codes] + within, np.nan)[words.codes] for day in _days(days)]
     return min(readings, key=lambda seconds: (np.isnan(seconds).sum(), np.nansum(np.abs(np.diff(seconds)))))
 
 
-def _time_of_day(text: pd.Series) -> np.ndarray:
-    parts = text.str.extract(f"^{_TIME}$").replace("", None)
-    hours, minutes, seconds, zone, zone_minutes = (
-        parts[i].str.replace(",", ".").astype(float).fillna(0).to_numpy() for i in (0, 1, 2, 4, 5)
-    )
-    hours = np.where(parts[3].isna(), hours, hours % 12 + 12 * parts[3].isin(["p"]))
-    return (hours - zone) * 3600 + (minutes - np.copysign(zone_minutes, zone)) * 60 + seconds
+def _numbers(text: pd.Series) -> np.ndarray:
+    return text.str.replace(",", ".").replace("", "0").to_numpy(float)
 
 
 def _days(text: pd.Series) -> list[np.ndarray]:

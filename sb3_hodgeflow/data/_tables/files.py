@@ -3,6 +3,7 @@
 import csv
 import io
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
@@ -130,8 +131,9 @@ def from_text(path: Path, separator: str | None, decimal: str | None) -> Table:
     if separator is not None and len(separator := separator.replace("\\t", "\t")) != 1:
         raise ValueError(f"separator must be one character, got {separator!r}")
     text = UnicodeDammit(_read_bytes(path), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-    if "\0" in text:
+    if len(re.findall("[\x01-\x08]", text[:10_000])) > 2:
         raise ValueError(f"{path} is neither text nor a known kind of file: save it as CSV in UTF-8")
+    text = text.replace("\0", "")  # Loggers pad with these, and leave them behind when the power fails.
     head, tail, data = text[:_BLOCK], text[-20_000:], text.encode()
     del text
     if not head.strip():
@@ -180,6 +182,8 @@ def _read_bytes(path: Path) -> bytes:
                 size, n_rows = size + len(block), n_rows + block.count(b"\n")
                 check_bytes(path.name, size)
                 check_size(path.name, n_rows - SAMPLE_ROWS, width)
+            if not size:
+                raise ValueError(f"{path.name} is empty")
             opened.handle.seek(0)
             return opened.handle.read(size)
     except PermissionError:
@@ -196,8 +200,10 @@ def _find_table(head: str, separator: str | None) -> tuple[str, Sample, int | No
         return Sample([[cell.strip() for cell in row] for row in islice(reader, SAMPLE_ROWS)])
 
     csv.field_size_limit(max(csv.field_size_limit(), _BLOCK))
-    samples = {}
-    for candidate in [separator] if separator else [c for c in _SEPARATORS if c in head]:
+    samples, lines = {}, head.splitlines()[:SAMPLE_ROWS]
+    for candidate in (
+        [separator] if separator else [c for c in _SEPARATORS if np.mean([c in line for line in lines]) > 0.1]
+    ):
         sample = split(candidate)
         if separator or sample.is_split:
             if (header := sample.header()) is not None:

@@ -24,10 +24,10 @@ LIKELY_ACTION = (
     r"(.*_)?(a|op|co|out|output|cmd|command|input|valve|pump|heat|heater|heating|fan|motor|damper|throttle|duty|pwm"
     r"|power|torque|force|dose|order|move|control|drive|steer|steering|brake)\d*(_.*)?"
 )
-PARALLEL = rf"(env|environment|worker|actor|thread|replica|rollout|trajectory|traj|run|trial){_COUNTED}?"
+PARALLEL = rf"(env|environment|worker|actor|thread|replica|rollout|trajectory|traj|trial){_COUNTED}?"
 MAYBE_PARALLEL = (
     r"(unit|rank|agent|process|proc|machine|device|asset|equipment|plant|site|line|train|tank|reactor|station|cell|rig"
-    r"|zone|room|building|engine|turbine|vehicle|robot|patient|subject|batch|lot|cycle|experiment|session|scenario"
+    r"|zone|room|building|engine|turbine|vehicle|robot|patient|subject|batch|lot|run|experiment|session|scenario"
     rf"|seed|instance|sim|simulation|series|serial|node|host|anlage){_COUNTED}?|(.*_)?(id|uuid)"
 )
 _UNIT = re.compile(r"\s*(?:\((?![\d,\s]*\)|[tk]\))([^()]*)\)|\[(?![\d,\s]*\])([^\[\]]*)\])$")

@@ -44,7 +44,8 @@ def find_counters(table: Table, roles: Roles, starts: np.ndarray) -> None:
     """Any other column that rises evenly through each episode. The hour of the day stays: a schedule may follow it."""
     if "time" in roles.given or len(starts) < _MIN_ROWS:
         return
-    tolerance = 0.05 if roles["time"] else 0.2
+    has_clock = bool(roles["time"])
+    tolerance = 0.05 if has_clock else 0.2
     for name in roles.open:
         cells = table.columns[name]
         steps = np.diff(cells.numbers)
@@ -52,7 +53,7 @@ def find_counters(table: Table, roles: Roles, starts: np.ndarray) -> None:
         if not cells.is_numeric or len(within) < _MIN_ROWS / 2 or not roles.can_spare(name):
             continue
         if np.any(within < 0):
-            if not roles["time"] and not np.any(steps > 0) and even_share(-steps, tolerance) > 0.8:
+            if not has_clock and not np.any(steps > 0) and even_share(-steps, tolerance) > 0.8:
                 table.notes.append(
                     f"Column {name!r} falls like a clock. If the newest row is first, pass {flag('time', name)}."
                 )

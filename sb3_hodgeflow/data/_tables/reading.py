@@ -12,7 +12,7 @@ from sb3_hodgeflow.data._saved import DECLARATION, Declaration, as_text
 from sb3_hodgeflow.data._spaces import Column, infer_actions, unbounded
 from sb3_hodgeflow.data._steps import Steps, all_finite, cut_into_runs
 from sb3_hodgeflow.data._tables import names, tidy
-from sb3_hodgeflow.data._tables.cells import FEW_LABELS, Cells, Table
+from sb3_hodgeflow.data._tables.cells import FEW_LABELS, Cells, Table, meaning
 from sb3_hodgeflow.data._tables.episodes import Values, line_up, shift_outcomes
 from sb3_hodgeflow.data._tables.roles import Roles, flag
 
@@ -83,8 +83,8 @@ def _labels(table: Table, cells: Cells, column: Column) -> Values:
         table.refuse(cells, cells.has_word, "expected one number in each cell, and one unit in the whole column")
     if cells.is_prose:
         table.refuse(cells, cells.has_word, f"free text is no signal. Leave it out with {flag('ignore', cells.name)}")
-    if cells.words.categories.str.lower().has_duplicates:
-        table.notes.append(f"Labels in column {cells.name!r} that differ only in letter case are read as the same.")
+    if cells.words.categories.map(meaning).has_duplicates:
+        table.notes.append(f"Labels in column {cells.name!r} that differ only in case or form are read as one.")
     if cells.has_number.any() and not cells.is_categorical:
         table.notes.append(
             f"Column {cells.name!r} mixes numbers and words, and all are read as labels. "
@@ -116,8 +116,9 @@ def _note_missing(
             lacks, cells = ~np.isfinite(values) & ~is_final, table.columns[column.name]
             if role != "observation" and np.sum(lacks & seen) > max(0.8 * seen.sum(), 2):
                 raise ValueError(
-                    f"{table.source}: the {role}, column {column.name!r}, is missing in {np.isnan(values).sum():,} of {n:,} rows, "
-                    f"and nothing is filled in. Give it in every row, or do without it: pass --ignore {column.name!r}"
+                    f"{table.source}: the {role}, column {column.name!r}, is missing in {np.isnan(values).sum():,} of "
+                    f"{n:,} rows, and nothing is filled in. Give it in every row, or do without it: "
+                    f"pass {flag('ignore', column.name)}"
                 )
             if lacks.any():
                 bad, counts[column.name] = bad | lacks, lacks.sum()

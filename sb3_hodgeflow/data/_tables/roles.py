@@ -63,7 +63,7 @@ class Roles:
 
     def can_spare(self, name: str) -> bool:
         """Whether an observation would be left without this column."""
-        return self["observation"] != [name]
+        return any(role == "observation" and other != name for other, role in self._role.items())
 
     def _guess(self, cells: Cells, plain: set[str]) -> str:
         name, notes = cells.name, self._table.notes

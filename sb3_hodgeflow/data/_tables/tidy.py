@@ -9,6 +9,7 @@ import pandas as pd
 
 from sb3_hodgeflow.data._tables import names
 from sb3_hodgeflow.data._tables.cells import FEW_LABELS, Cells, Table
+from sb3_hodgeflow.data._tables.dates import DATE
 from sb3_hodgeflow.data.limits import check_size
 
 _TOTAL = r"(.* )?((grand |sub-?)?totals?|sum|summe|gesamt|summary)( .*|:)?"
@@ -32,25 +33,24 @@ def drop_other_rows(table: Table) -> None:
     """Drop rows of text, and rows that sum up the others."""
     n, columns = len(table.rows), table.columns.values()
     n_values, n_words, n_names, is_summary = np.zeros((4, n), int)
-    is_late = np.arange(n) >= n - _LAST_ROWS
     for cells in columns:
-        n_values += cells.has_number | (
-            cells.holds_dates and cells.has_word & ~cells.words_matching(r"\D*|.*[a-z]{4} .*:? \d.*")
-        )
+        n_values += cells.has_number
         if cells.has_word.any():
             n_words += cells.has_word
             n_names += cells.words_matching(re.escape(cells.name.casefold()))
             marks = cells.words_matching(f"{_TOTAL}|{_STATISTIC}")
             # Among labels, "max" may be one of them.
-            is_summary += marks & (
-                cells.is_numeric or cells.holds_dates or (is_late & (not marks[~is_late].any()) & (n > 2 * _LAST_ROWS))
-            )
+            is_label = not (cells.is_numeric or cells.holds_dates)
+            if not is_label or (n > 2 * _LAST_ROWS and not marks[:-_LAST_ROWS].any()):
+                is_summary += marks
     is_header = (n_names >= min(2, len(columns))) & (n_names >= n_values)
     is_text = np.zeros(n, bool)
     if any(cells.is_numeric for cells in columns):
         is_text = next(iter(columns)).words_matching(r"(#|//|%)( .*)?|(#|//)[a-z]* .*")
-        after_data = np.arange(n) > np.flatnonzero(n_values * (is_summary == 0)).max(initial=-1)
-        is_text |= after_data & (n_words > 0)
+        end = np.flatnonzero(n_values * (is_summary == 0)).max(initial=-1) + 1
+        is_text[end:] = n_words[end:] > 0
+        for cells in (cells for cells in columns if cells.holds_dates):  # A log may end in an outage.
+            is_text[end:] &= np.array([not DATE.fullmatch(str(word)) for word in cells.words[end:]], bool)
     is_summary = (is_summary > 0) & ~is_header & ~is_text
     dropped = is_header | is_text | is_summary
     if (kept := np.flatnonzero(~dropped)).size > 2 * _LAST_ROWS and _sums_up(table, kept):
