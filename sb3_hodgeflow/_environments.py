@@ -7,9 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 
+from sb3_hodgeflow._user_code import environment_id
+
 
 def make_environment(env_id: str, **kwargs: Any) -> gym.Env:
-    """``gym.make``, which also knows the IDs of RL Zoo and POPGym, and whose errors are ``ValueError``."""
+    """``gym.make``, which also knows ``MODULE:NAME`` and RL Zoo's and POPGym's IDs, and raises ``ValueError``."""
     if env_id not in gym.registry and ":" not in env_id:
         if env_id.startswith("popgym-"):
             try:
@@ -18,8 +20,9 @@ def make_environment(env_id: str, **kwargs: Any) -> gym.Env:
                 raise ImportError(f"{env_id} needs POPGym: pip install 'sb3-hodgeflow[popgym]'") from error
         elif "NoVel" in env_id:
             _register_zoo_environments()
+    registered = environment_id(env_id)
     try:
-        return gym.make(env_id, **kwargs)
+        return gym.make(registered, **kwargs)
     except gym.error.UnregisteredEnv as error:
         raise ValueError(
             f"{env_id!r} is neither a file nor a registered environment. {error} "

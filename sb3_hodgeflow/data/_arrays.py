@@ -89,12 +89,8 @@ def _space(value: Any, name: str, source: str, n_rows: int) -> spaces.Space:
 
 def _as_arrays(value: Any) -> Any:
     """Leave what has a shape unread. A list of dictionaries becomes a dictionary of arrays."""
-    if (
-        isinstance(value, list | tuple | np.ndarray)
-        and getattr(value, "ndim", 1)
-        and len(value)
-        and isinstance(value[0], Mapping)
-    ):
+    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    if is_list and len(value) and isinstance(value[0], Mapping):
         value = {key: [row[key] for row in value] for key in value[0]}
     if isinstance(value, Mapping):
         return {key: _as_arrays(part) for key, part in value.items()}

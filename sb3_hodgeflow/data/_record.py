@@ -37,7 +37,7 @@ def record(
     act = as_controller(controller)
     observed, acted = Layout(env.observation_space, "obs"), Layout(env.action_space, "action")
     name = env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
-    check_size(f"{n_steps:,} steps of {name}", n_steps, len(observed.columns) + len(acted.columns) + 3)
+    check_size(f"{n_steps:,} steps of {name}", n_steps, len(observed.columns) + len(acted.columns) + 4)
     if noise and not np.isfinite(acted.high - acted.low).all():
         raise ValueError(f"noise is scaled to the range of the actions, so {env.action_space} needs finite bounds")
 

@@ -1,6 +1,7 @@
 """Containers, encodings, separators, headers and footers."""
 
 import gzip
+import io
 
 import numpy as np
 import pandas as pd
@@ -126,6 +127,7 @@ def test_a_file_without_a_header(read, tank, is_tank):
 def test_saved_indices_are_left_out(read, tank, is_tank):
     text = tank.reset_index(names="Unnamed: 0").to_csv()
     is_tank(read(text), "an index", "an index")
+    is_tank(read(pd.read_csv(io.StringIO(text)).to_csv()), *["an index"] * 3)
 
 
 def test_a_row_for_each_tag_and_time(read, tank, is_tank):

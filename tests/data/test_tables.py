@@ -85,6 +85,23 @@ def test_words_among_few_numbers_are_labels(read, tank):
     assert (len(log), log.action_columns[0].labels) == (100, ("1", "2", "off"))
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(np.r_[5:100:10], ["level", "action"]), (np.r_[30:40], ["action"])])
+def test_an_outage_does_not_turn_an_action_into_text(read, tank, rows, columns):
+    table = tank.astype(object)
+    table.loc[rows, columns] = "Shutdown"
+    log = read(table)
+    assert (len(log), log.action_columns[0].labels, len(log.warnings)) == (90, (0, 1), 1)
+
+
+def test_units_of_an_unknown_name_that_write_in_no_order_are_pointed_out():
+    rng, levels, rows = np.random.default_rng(0), np.zeros(3), []
+    for unit in rng.integers(3, size=1000):
+        levels[unit] = 0.9 * levels[unit] + rng.normal()
+        rows.append((unit, levels[unit], rng.integers(2)))
+    (warning,) = read_log(pd.DataFrame(rows, columns=["Kessel", "level", "action"])).warnings
+    assert "pass --episode Kessel" in warning
+
+
 def test_a_label_that_may_be_misspelt_is_pointed_out():
     log = pd.DataFrame({"x": np.arange(9.0), "action": ["up"] * 4 + ["down"] * 4 + ["donw"]})
     assert "'donw' only once or twice (row 8)" in read_log(log).warnings[0]

@@ -2,15 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from sb3_hodgeflow.data._spaces import FEW_VALUES
 from sb3_hodgeflow.data._tables import dates
 
 NUMBER = re.compile(r"[-+−(]?[$€£]?\s?[-−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)-]?")
@@ -20,15 +20,12 @@ NO_READING = re.compile(
     r"|bad([ _]?(input|data|value|quality))?|i/o timeout|comm[ _]?fail(ure)?|not connect(ed)?|(calc|scan) (failed|off)"
 )
 _FAULT = re.compile(r"\W+|none|-?inf.*|.*(bad|err|fail|fault|invalid|time ?out|offline|range|uncertain|unknown).*")
+_SETTING = re.compile(r"off|on|auto|open|closed?|shut|stop|idle|hold|low|high|min|max")
 _TRUE = ["true", "t", "yes", "y", "x", "on", "ja", "oui", "si", "sí", "wahr", "vrai", "verdadero"]
 _FALSE = ["false", "f", "no", "n", "off", "nein", "non", "falsch", "faux", "falso"]
 _PLAIN = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _FRACTION = {mark: re.compile(rf"[-+−($€£\s]*[\d.,'’\s]*\{mark}\d+([eE][-+]?\d+)?\s?\D{{0,6}}") for mark in ".,"}
 _GROUPED = re.compile(r"[-+−($€£\s]*[1-9]\d{0,2}([.,]\d{3})+\s?\D{0,6}")
-_WITH_UNIT = (
-    r"^([-+(]?)\s?([$€£¥]|EUR|USD|GBP|CHF)?\s?([-+]?[.,]?\d(?:[\d.,'’ ]*\d)?(?:[eE][-+]?\d+)?)\s?([^\d+:-]\S*)?$"
-)
-FEW_LABELS = 16
 
 
 def decimal_mark(source: str, cells: Iterable[str], point_may_group: bool = False) -> str:
@@ -61,7 +58,7 @@ def _plain_numbers(text: pd.Series, mark: str) -> np.ndarray:
     return text.where(text.str.fullmatch(_PLAIN)).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan, copy=True)
 
 
-def _formatted_numbers(text: pd.Series, mark: str) -> np.ndarray:
+def formatted_numbers(text: pd.Series, mark: str) -> np.ndarray:
     """Also with grouped thousands, and with an accountant's ``(5)`` or ``5-`` for a negative number."""
     text = text.str.normalize("NFKC").str.replace("^[−–]", "-", regex=True)
     text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(r"^(.*\d)-$", r"-\1", regex=True)
@@ -87,7 +84,7 @@ def split(values: pd.Series, mark: str) -> tuple[np.ndarray, pd.Series]:
     text = text[np.isnan(numbers[text.index])]
     maybe = text[text.str.contains(r"^[^A-DF-Za-df-z:/]*$")]
     if len(maybe):
-        numbers[maybe.index] = _formatted_numbers(maybe, mark)
+        numbers[maybe.index] = formatted_numbers(maybe, mark)
     return numbers, text[np.isnan(numbers[text.index])]
 
 
@@ -142,8 +139,11 @@ class Cells:
         odd = self.has_word & ~self.words_matching(NO_READING) & ~self.words_matching(_FAULT)
         if odd.sum() <= max(0.02 * len(odd), 1):
             return True
+        n_outages = np.count_nonzero(odd & ~np.roll(odd, 1))
+        if n_outages <= 4 and self.has_number.mean() > 0.2 and not self.words_matching(_SETTING).any():
+            return True
         n_values = len(pd.unique(self.numbers[self.has_number]))
-        return n_values > max(FEW_LABELS, len(pd.unique(self.words.codes[odd])))
+        return n_values > max(FEW_VALUES, len(pd.unique(self.words.codes[odd])))
 
     @property
     def looks_numeric(self) -> bool:
@@ -152,7 +152,7 @@ class Cells:
 
     @property
     def is_prose(self) -> bool:
-        is_varied = len(self.words.categories) > max(FEW_LABELS, len(self.words) / 4)
+        is_varied = len(self.words.categories) > max(FEW_VALUES, len(self.words) / 4)
         return is_varied and not (self.is_numeric or self.is_categorical or self.looks_numeric)
 
     @property
@@ -191,95 +191,3 @@ class Cells:
         if self.holds_dates and not self.is_dated:
             return dates.parse(self.words)
         return self.numbers.copy() if self.is_dated else dates.from_digits(self.numbers)
-
-
-@dataclass
-class Table:
-    """``rows`` names the rows in messages. ``notes`` gathers whatever was dropped, shifted or guessed."""
-
-    source: str
-    columns: dict[str, Cells]
-    rows: pd.Index
-    decimal: str = "."
-    notes: list[str] = field(default_factory=list)
-    has_header: bool = True
-    from_lines: bool = False  # whether `rows` are the numbers of lines, of which the empty ones are left out
-
-    def keep(self, rows: np.ndarray) -> None:
-        """Keep the rows with these positions, in this order."""
-        if not np.array_equal(rows, np.arange(len(self.rows))):
-            self.rows = self.rows[rows]
-            for name, cells in self.columns.items():
-                self.columns[name] = cells.take(rows)
-
-    def note(self, rows: np.ndarray, what: str, consequence: str = "") -> None:
-        """Report on the marked rows, if there are any."""
-        if rows.any():
-            where = f"(count: {rows.sum():,}, first at row {self.rows[rows.argmax()]})"
-            self.notes.append(f"{what} {where}. {consequence}".strip())
-
-    def refuse(self, cells: Cells, bad: np.ndarray, problem: str) -> NoReturn:
-        first, count = int(bad.argmax()), int(bad.sum())
-        value = cells.words[first] if cells.has_word[first] else f"{cells.numbers[first]:g}"
-        more = f" ({count - 1:,} more in this column)" if count > 1 else ""
-        raise ValueError(
-            f"{self.source}: row {self.rows[first]}, column {cells.name!r} holds {value[:60]!r}{more}: {problem}"
-        )
-
-
-def make_table(source: str, pieces: Iterable[pd.DataFrame], decimal: str, units: Sequence[str] = ()) -> Table:
-    """Join a table's pieces. Each is converted as it comes, so that numbers are never all held as text."""
-    rows, parts, n_rows = [], [], 0
-    for piece in pieces:
-        parts.append([(*split(values, decimal), n_rows) for _, values in piece.items()])
-        rows.append(piece.index)
-        n_rows += len(piece)
-    if not n_rows:
-        raise ValueError(f"{source} has no rows of data")
-    table = Table(source, {}, rows[0].append(rows[1:]), decimal)
-    for position, (label, dtype) in enumerate(piece.dtypes.items()):
-        numbers, words, offsets = zip(*(part.pop(0) for part in parts), strict=True)
-        text = pd.concat([text.set_axis(text.index + offset) for text, offset in zip(words, offsets, strict=True)])
-        codes = np.full(n_rows, -1, np.int32)
-        codes[text.index], distinct = pd.factorize(text)
-        joined = np.concatenate(numbers)
-        joined[np.isinf(joined)] = np.nan
-        name = " ".join(str(label).replace("\u200b", "").split())
-        cells = Cells(
-            name or f"Unnamed: {position}" + ".1" * (f"Unnamed: {position}" in piece.columns),
-            joined,
-            pd.Categorical.from_codes(codes, pd.Index(distinct, dtype="string[pyarrow]")),
-            units[position] if position < len(units) else "",
-            is_dated=dtype.kind in "mM",
-            is_categorical=isinstance(dtype, pd.CategoricalDtype) and len(distinct) > 0,
-        )
-        if not name and not (cells.has_number.any() or cells.has_word.any()):
-            continue
-        if cells.name in table.columns:
-            raise ValueError(f"{source} has two columns named {name!r}: give each its own name")
-        table.columns[cells.name] = _without_unit(cells, table)
-    return table
-
-
-def _without_unit(cells: Cells, table: Table) -> Cells:
-    """Read cells such as ``21.5 °C`` or ``€3.20`` as numbers, if the whole column has one unit."""
-    words = pd.Series(cells.words.categories)
-    if not len(words) or cells.holds_dates or not words.str.contains(r"\d").any():
-        return cells
-    parts = words.str.normalize("NFKC").str.replace("−", "-").str.extract(_WITH_UNIT).fillna("")
-    in_brackets = (parts[0] == "(") & parts[3].str.endswith(")")
-    units = parts[1] + parts[3].mask(in_brackets, parts[3].str[:-1].str.strip())
-    numbers = _formatted_numbers(parts[0].mask(in_brackets, "-") + parts[2], table.decimal)
-    numbers[(units == "").to_numpy(bool)] = np.nan
-    read = cells.for_words(numbers, np.nan)
-    if units[np.isfinite(numbers)].nunique() != 1 or np.isfinite(read).sum() <= 0.5 * cells.present.sum():
-        return cells
-    unit = units[np.isfinite(numbers)].iloc[0]
-    table.notes.append(f"The cells of column {cells.name!r} are read as numbers, in {unit}.")
-    rest = pd.Categorical.from_codes(np.where(np.isfinite(read), -1, cells.words.codes), dtype=cells.words.dtype)
-    return replace(
-        cells,
-        numbers=np.where(np.isfinite(read), read, cells.numbers),
-        words=rest.remove_unused_categories(),
-        unit=unit,
-    )

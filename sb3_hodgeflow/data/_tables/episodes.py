@@ -6,8 +6,8 @@ import pandas as pd
 from sb3_hodgeflow.data._spaces import Column
 from sb3_hodgeflow.data._steps import all_finite, starts_after
 from sb3_hodgeflow.data._tables import order, patterns
-from sb3_hodgeflow.data._tables.cells import Table
 from sb3_hodgeflow.data._tables.roles import Roles
+from sb3_hodgeflow.data._tables.table import Table
 
 Values = tuple[Column, np.ndarray]
 

@@ -16,8 +16,9 @@ import pandas as pd
 from bs4 import UnicodeDammit
 from pandas.io.common import get_handle
 
-from sb3_hodgeflow.data._tables.cells import Table, decimal_mark, make_table
+from sb3_hodgeflow.data._tables.cells import decimal_mark
 from sb3_hodgeflow.data._tables.header import SAMPLE_ROWS, Heading, Sample, is_value
+from sb3_hodgeflow.data._tables.table import Table, make_table
 from sb3_hodgeflow.data.limits import check_bytes, check_size
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -134,7 +135,8 @@ def from_text(path: Path, separator: str | None, decimal: str | None) -> Table:
     if len(re.findall("[\x01-\x08]", text[:10_000])) > 2:
         raise ValueError(f"{path} is neither text nor a known kind of file: save it as CSV in UTF-8")
     text = text.replace("\0", "")  # Loggers pad with these, and leave them behind when the power fails.
-    head, tail, data = text[:_BLOCK], text[-20_000:], text.encode()
+    head, tail, n_rows = text[:_BLOCK], text[-20_000:], max(text.count("\n"), text.count("\r"))
+    data = io.BytesIO(text.encode())
     del text
     if not head.strip():
         raise ValueError(f"{name} is empty")
@@ -145,13 +147,13 @@ def from_text(path: Path, separator: str | None, decimal: str | None) -> Table:
             names[:1] = [] if names[0] == "#" and separator == " " else [names[0].removeprefix("# ")]
         heading = sample.heading(header)
         body = sample.rows[heading.start :]
-        check_size(name, data.count(b"\n") - heading.start - 1, len(heading.names))
+        check_size(name, n_rows - heading.start - 1, len(heading.names))
         probed = body[:: len(body) * len(heading.names) // 50_000 + 1]
         decimal = decimal or decimal_mark(name, (cell for row in probed for cell in row), separator == ";")
         # Spare columns take a separator at the end of each row, or a footer's. pandas refuses rows longer still.
         spare = max(len(heading.names) + 1, *map(len, body), *(line.count(separator) + 1 for line in tail.splitlines()))
-        with pd.read_csv(
-            io.BytesIO(data),
+        reader = pd.read_csv(
+            data,
             sep=separator,
             decimal=decimal,
             names=range(spare),
@@ -164,8 +166,13 @@ def from_text(path: Path, separator: str | None, decimal: str | None) -> Table:
             low_memory=False,
             chunksize=max(_CELLS_AT_ONCE // spare, 5000),
             **_EXACT_FLOATS,
-        ) as pieces:
-            return _table(name, heading, pieces, decimal, heading.start + 1)
+        )
+
+        def pieces() -> Iterator[pd.DataFrame]:
+            with data, reader:  # The text is freed before the pieces are joined.
+                yield from reader
+
+        return _table(name, heading, pieces(), decimal, heading.start + 1)
     except (csv.Error, pd.errors.ParserError) as error:
         raise ValueError(f"{name} is not a table with the same columns in every row: {error}") from error
 

@@ -8,7 +8,7 @@ _TIME_UNIT = r"(_(s|sec|secs|seconds|ms|us|ns|min|minutes|h|hours|utc|local))?"
 _ROLES = {
     "episode": rf"(episodes?|ep){_COUNTED}?",
     "action": r"action.*",
-    "reward": r"rewards?",
+    "reward": r"rew|rewards?",
     "terminated": r"(is_)?(terminated|terminals?|terminations?|dones?)",
     "truncated": r"(is_)?(truncated|truncations?|timeouts?)",
     "time": rf"((time|env|global|episode|total)_?)?steps?({_COUNTED}|_?count)?"

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from sb3_hodgeflow.data._tables import names
-from sb3_hodgeflow.data._tables.cells import Table
 from sb3_hodgeflow.data._tables.dates import DAY
 from sb3_hodgeflow.data._tables.patterns import even_share
 from sb3_hodgeflow.data._tables.roles import Roles, flag
+from sb3_hodgeflow.data._tables.table import Table
 
 Clocks = dict[str, np.ndarray]
 

@@ -1,11 +1,14 @@
 """Recognise clocks, and the columns that tell units or episodes apart, by their values."""
 
+from itertools import islice
+
 import numpy as np
 import pandas as pd
 
+from sb3_hodgeflow.data._spaces import FEW_VALUES
 from sb3_hodgeflow.data._tables import names
-from sb3_hodgeflow.data._tables.cells import FEW_LABELS, Table
 from sb3_hodgeflow.data._tables.roles import Roles, flag
+from sb3_hodgeflow.data._tables.table import Table
 
 _MIN_ROWS = 30  # Fewer rise, or repeat, by chance.
 _PROBED_ROWS = 20_000
@@ -69,6 +72,7 @@ def find_units(table: Table, roles: Roles, clock: np.ndarray | None) -> None:
     """Columns that say which unit, worker or run a row belongs to. Each counts as part of the episode's name."""
     if roles.given.get("episode") == []:
         return
+    signals = _signals(table, roles)
     for name in roles.open:
         cells = table.columns[name]
         if not roles.can_spare(name) or cells.present.mean() < 0.9:
@@ -89,13 +93,16 @@ def find_units(table: Table, roles: Roles, clock: np.ndarray | None) -> None:
         elif in_blocks:
             is_unit = not roles["episode"] and _counts_episodes(table, roles, ids, clock)
         else:
+            # A coarse clock repeats too, beside a column that counts within its ticks.
             is_unit = _parts_the_clock(table, roles, codes, clock)
-            is_unit = is_unit or ((in_turn or may_be_named) and _parts_the_signals(table, roles, codes))
+            if (is_unit and len(distinct) > FEW_VALUES) or (not is_unit and (in_turn or may_be_named)):
+                is_unit = _parts_the_signals(signals, codes)
+            is_suspect = len(distinct) <= FEW_VALUES and not names.is_like(names.CALENDAR, name)
+            if not is_unit and is_suspect and (in_turn or _parts_the_signals(signals, codes, 0.4)):
+                wanted = flag("episode", *roles["episode"], name)
+                table.notes.append(f"Column {name!r} may name parallel units. If it does, pass {wanted}.")
         if is_unit:
             roles.assign(name, "episode", f"is read as naming a unit or a run, whose rows are kept apart. {_TO_KEEP}")
-        elif in_turn and len(distinct) <= FEW_LABELS < len(ids) / 2 and not names.is_like(names.CALENDAR, name):
-            wanted = flag("episode", *roles["episode"], name)
-            table.notes.append(f"Column {name!r} takes its values in turn. If they name parallel units, pass {wanted}.")
 
 
 def _counts_episodes(table: Table, roles: Roles, ids: np.ndarray, clock: np.ndarray | None) -> bool:
@@ -117,23 +124,25 @@ def _parts_the_clock(table: Table, roles: Roles, codes: np.ndarray, clock: np.nd
         return False
     keys = [clock, *(table.columns[name].identifiers() for name in roles["episode"])]
     frame = pd.DataFrame({i: key[: len(codes)] for i, key in enumerate(keys)})
-    is_part = frame.duplicated().mean() > 0.3 and frame.assign(unit=codes).duplicated().mean() < 0.02
-    # A coarse clock repeats too, beside a column that counts within its ticks.
-    return bool(is_part) and (codes.max() < FEW_LABELS or _parts_the_signals(table, roles, codes))
+    return bool(frame.duplicated().mean() > 0.3 and frame.assign(unit=codes).duplicated().mean() < 0.02)
 
 
-def _parts_the_signals(table: Table, roles: Roles, codes: np.ndarray) -> bool:
-    """Whether the signals follow on from the last row with the same value, rather than from the row above."""
+def _parts_the_signals(signals: np.ndarray, codes: np.ndarray, least: float = 0.2) -> bool:
+    """Whether a signal follows on from the last row with the same value, rather than from the row above."""
     order = np.argsort(codes, kind="stable")
     same = np.diff(codes[order]) == 0
-    within, adjacent = [], []
-    for name in roles["observation"][:50]:
-        values = pd.Series(table.columns[name].numbers[: len(codes)])
-        if values.nunique() > codes.max() + 2:
-            x = (values - values.groupby(codes).transform("mean")).to_numpy()
-            x = np.nan_to_num(x, posinf=0, neginf=0)
-            if (power := np.mean(x**2)) > 0:
-                within.append(np.mean((x[order][1:] * x[order][:-1])[same]) / power)
-                adjacent.append(np.mean(x[1:] * x[:-1]) / power)
-    best = int(np.argmax(np.abs(within) - np.abs(adjacent))) if within else None
-    return best is not None and abs(within[best]) > max(0.2, 5 / len(codes) ** 0.5, 2 * abs(adjacent[best]))
+    for values in signals:
+        x = values - (np.bincount(codes + 1, values) / np.bincount(codes + 1).clip(1))[codes + 1]
+        if (power := np.mean(x**2)) > 1e-9 * np.var(values):
+            within = abs(np.mean((x[order][1:] * x[order][:-1])[same])) / power
+            adjacent = abs(np.mean(x[1:] * x[:-1])) / power
+            if within > max(least, 5 / len(x) ** 0.5) and (within > 2 * adjacent or 2 * (1 - within) < 1 - adjacent):
+                return True
+    return False
+
+
+def _signals(table: Table, roles: Roles) -> np.ndarray:
+    """A few of the observations that take many values."""
+    columns = (pd.Series(table.columns[name].numbers[:_PROBED_ROWS]) for name in roles["observation"])
+    varied = islice((values for values in columns if values.nunique() > FEW_VALUES), 8)
+    return np.array([values.fillna(values.median()) for values in varied])

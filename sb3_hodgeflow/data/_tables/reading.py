@@ -9,12 +9,13 @@ import pandas as pd
 
 from sb3_hodgeflow.data._log import Log
 from sb3_hodgeflow.data._saved import DECLARATION, Declaration, as_text
-from sb3_hodgeflow.data._spaces import Column, infer_actions, unbounded
+from sb3_hodgeflow.data._spaces import FEW_VALUES, Column, infer_actions, unbounded
 from sb3_hodgeflow.data._steps import Steps, all_finite, cut_into_runs
 from sb3_hodgeflow.data._tables import names, tidy
-from sb3_hodgeflow.data._tables.cells import FEW_LABELS, Cells, Table, meaning
+from sb3_hodgeflow.data._tables.cells import Cells, meaning
 from sb3_hodgeflow.data._tables.episodes import Values, line_up, shift_outcomes
 from sb3_hodgeflow.data._tables.roles import Roles, flag
+from sb3_hodgeflow.data._tables.table import Table
 
 
 def read_table(table: Table, options: Mapping[str, Any], missing: Collection[object] = ()) -> Log:
@@ -47,7 +48,7 @@ def read_table(table: Table, options: Mapping[str, Any], missing: Collection[obj
     steps = cut_into_runs(arrays["observation"], arrays["action"], rewards, terminated, starts, cuts)
     if not len(steps.first):
         raise ValueError(f"no row of {table.source} is a whole step. {' '.join(table.notes)}")
-    observed, acted = _used_labels(columns["observation"], columns["action"], steps)
+    observed, acted = _used_labels(columns["observation"], columns["action"], steps, table.notes)
     acted, action_space = infer_actions(acted, steps.actions)
     reward = columns["reward"][0] if columns["reward"] else None
     space = unbounded((len(observed),))
@@ -79,19 +80,14 @@ def _values(table: Table, name: str, role: str, declared: Column | None) -> Valu
 
 def _labels(table: Table, cells: Cells, column: Column) -> Values:
     codes, labels = cells.labels()
-    if len(labels) > FEW_LABELS and not cells.is_categorical and cells.looks_numeric:
+    if len(labels) > FEW_VALUES and not cells.is_categorical and cells.looks_numeric:
         table.refuse(cells, cells.has_word, "expected one number in each cell, and one unit in the whole column")
     if cells.is_prose:
         table.refuse(cells, cells.has_word, f"free text is no signal. Leave it out with {flag('ignore', cells.name)}")
     if cells.words.categories.map(meaning).has_duplicates:
         table.notes.append(f"Labels in column {cells.name!r} that differ only in case or form are read as one.")
-    if cells.has_number.any() and not cells.is_categorical:
-        table.notes.append(
-            f"Column {cells.name!r} mixes numbers and words, and all are read as labels. "
-            "If a word stands for a bad reading, name it with --missing, or missing= in read_log."
-        )
     counts = pd.Series(codes).value_counts()
-    if len(labels) <= FEW_LABELS and len(rare := counts.index[counts <= 2]) and counts.max() > 2:
+    if len(labels) <= FEW_VALUES and len(rare := counts.index[counts <= 2]) and counts.max() > 2:
         table.notes.append(
             f"Column {cells.name!r} has the label {labels[int(rare[0])]!r} only once or twice (row "
             f"{table.rows[np.argmax(codes == rare[0])]}). It is read as a value of its own: check its spelling."
@@ -132,19 +128,30 @@ def _note_missing(
     )
 
 
-def _used_labels(observed: list[Column], acted: list[Column], steps: Steps) -> tuple[tuple[Column, ...], ...]:
-    """Forget the labels that only dropped rows had, and number the others in alphabetical order."""
+def _used_labels(
+    observed: list[Column], acted: list[Column], steps: Steps, notes: list[str]
+) -> tuple[tuple[Column, ...], ...]:
+    """Forget the labels that only dropped rows had. If only numbers are left, the column is one of numbers."""
     for columns, matrices in ((observed, (steps.observations, steps.final)), (acted, (steps.actions,))):
         for i, column in enumerate(columns):
-            if column.is_text:
-                used = np.unique(np.concatenate([matrix[:, i] for matrix in matrices]))
-                labels = [column.labels[int(code)] for code in used[np.isfinite(used)]]
-                labels.sort(key=str.casefold)
-                number = {label: code for code, label in enumerate(labels)}
-                renumbered = np.array([*(number.get(label, np.nan) for label in column.labels), np.nan])
-                for matrix in matrices:
-                    matrix[:, i] = renumbered[np.nan_to_num(matrix[:, i], nan=-1).astype(int)]
-                columns[i] = replace(column, labels=tuple(labels))
+            if not column.is_text:
+                continue
+            used = np.unique(np.concatenate([matrix[:, i] for matrix in matrices]))
+            labels = sorted((column.labels[int(code)] for code in used[np.isfinite(used)]), key=meaning)
+            numbers = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(float)
+            is_number = np.isfinite(numbers)
+            columns[i] = replace(
+                column, labels=() if is_number.all() else tuple(labels), categorical=not is_number.all()
+            )
+            if is_number.any() and not is_number.all():
+                notes.append(
+                    f"Column {column.name!r} mixes numbers and words, and all are read as labels. "
+                    "If a word stands for a bad reading, name it with --missing, or missing= in read_log."
+                )
+            new = dict(zip(labels, numbers if is_number.all() else range(len(labels)), strict=True))
+            renumbered = np.array([*(new.get(label, np.nan) for label in column.labels), np.nan])
+            for matrix in matrices:
+                matrix[:, i] = renumbered[np.nan_to_num(matrix[:, i], nan=-1).astype(int)]
     return tuple(observed), tuple(acted)
 
 

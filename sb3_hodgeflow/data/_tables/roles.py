@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sb3_hodgeflow.data._spaces import FEW_VALUES
 from sb3_hodgeflow.data._tables import names
-from sb3_hodgeflow.data._tables.cells import FEW_LABELS, Cells, Table
+from sb3_hodgeflow.data._tables.cells import Cells
+from sb3_hodgeflow.data._tables.table import Table
 
 ROLES = ("observation", "action", "reward", "terminated", "truncated", "episode", "time", "ignore")
 _SINGLE = ("reward", "terminated", "truncated")
@@ -155,7 +157,7 @@ def _is_index(cells: Cells) -> bool:
 def _is_set(cells: Cells) -> bool:
     """Whether the values look set rather than measured: few, or held for a while."""
     ids = cells.identifiers()
-    return len(pd.unique(ids)) > 1 and (len(pd.unique(ids)) <= FEW_LABELS or np.mean(np.diff(ids) == 0) > 0.5)
+    return len(pd.unique(ids)) > 1 and (len(pd.unique(ids)) <= FEW_VALUES or np.mean(np.diff(ids) == 0) > 0.5)
 
 
 def _given(role: str, value: Any, table: Table) -> list[str]:

@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from sb3_hodgeflow.data._spaces import FEW_VALUES
 from sb3_hodgeflow.data._tables import names
-from sb3_hodgeflow.data._tables.cells import FEW_LABELS, Cells, Table
+from sb3_hodgeflow.data._tables.cells import Cells
 from sb3_hodgeflow.data._tables.dates import DATE
+from sb3_hodgeflow.data._tables.table import Table
 from sb3_hodgeflow.data.limits import check_size
 
 _TOTAL = r"(.* )?((grand |sub-?)?totals?|sum|summe|gesamt|summary)( .*|:)?"
@@ -117,7 +119,7 @@ def without_codes(table: Table, cells: Cells) -> np.ndarray:
     numbers = cells.numbers
     is_code = np.isin(numbers, _CODES) | (np.abs(numbers) >= 1e30)
     real = numbers[cells.has_number & ~is_code]
-    if not is_code.any() or len(pd.unique(real)) <= FEW_LABELS:
+    if not is_code.any() or len(pd.unique(real)) <= FEW_VALUES:
         return numbers
     is_code &= cells.has_number & (np.abs(numbers - np.median(real)) > 5 * np.ptp(real))
     table.note(is_code, f"Column {cells.name!r} holds {numbers[is_code.argmax()]:g}, which is read as a bad reading")
