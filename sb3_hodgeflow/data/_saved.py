@@ -4,6 +4,7 @@ It is a plain table with a row per step, and a row for each episode's final obse
 single cell, the declaration: the roles, units, labels and spaces, which a reader would otherwise have to guess.
 """
 
+import codecs
 import json
 import os
 import re
@@ -85,14 +86,14 @@ def write_csv(path: str | os.PathLike[str], steps: Steps, declaration: Declarati
     if (suffix := os.path.splitext(path)[1].lower()) in (".gz", ".zip", ".xlsx", ".parquet", ".npz"):
         raise ValueError(f"to_csv writes plain text, which a {suffix} file cannot hold: end the name in .csv")
     with atomic_write(path) as file:
+        # Excel needs the byte order mark to see that a file is UTF-8, and some other programs stumble over it.
+        if not all(f"{column.name}{column.labels}".isascii() for column in declaration.columns):
+            file.write(codecs.BOM_UTF8)
         for i, frame in enumerate(_frames(steps, declaration)):
             frame[DECLARATION] = ""
             if i == 0:
                 frame.loc[0, DECLARATION] = declaration.to_json()
-            # Excel needs the byte order mark to see that the file is UTF-8, and some other programs stumble over it.
-            text = frame.to_csv(header=i == 0, index=False, lineterminator="\n")
-            is_plain = i > 0 or json.dumps(json.loads(declaration.to_json()), ensure_ascii=False).isascii()
-            file.write(text.encode("utf-8" if is_plain else "utf-8-sig"))
+            file.write(frame.to_csv(header=i == 0, index=False, lineterminator="\n").encode())
 
 
 def _frames(steps: Steps, declaration: Declaration) -> Iterator[pd.DataFrame]:

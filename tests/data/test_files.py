@@ -156,9 +156,10 @@ def test_cells_that_hold_vectors():
         ("x,y\n" + "".join(f"{i} {'m' * (1 + i % 2)},1\n" for i in range(30)), "one unit in the whole column"),
         ("x,action\n1,0\n" + "2,\n3,\n" * 10, "missing in 20 of 21 rows"),
         ("", "is empty"),
+        ('{"x": 1, "action": 0}\n' * 3, "holds JSON"),
         (b"PK\x03\x04\x00\x00\xff\xfe\x00\x01" * 20, "neither text"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_files_name_the_cause(read, content, message):
     with pytest.raises(ValueError, match=message):

@@ -149,6 +149,18 @@ def test_a_table_reads_back_equal_and_its_text_stays_text(tmp_path, tank):
     assert {row[3] for row in rows} == {"", "'=1+1", "'@x", "'-", "'1-2", "'TRUE", "''quoted", 'a,"b"', "größer"}
 
 
+def test_a_file_in_format_1_opens(read):
+    declaration = (
+        '{"format_version":1,"columns":[[["x","K",[],false]],[["valve","",[],true]],[["pay","",[],false]]],'
+        '"spaces":[["Box",[1],"float32",0.0,Infinity],["Discrete",[],"int64",-1,1]]}'
+    ).replace('"', '""')
+    rows = f'0,0.5,1,0.0,0,0,"{declaration}"\n0,1.5,-1,2.0,1,0,\n0,2.5,,,,,\n'
+    log = read("episode,x,valve,pay,terminated,truncated,hodgeflow_log\n" + rows)
+    assert (log.observation_space, log.action_space) == (spaces.Box(0, np.inf, (1,)), spaces.Discrete(3, start=-1))
+    assert (log.units, log.warnings) == ({"x": "K"}, ())
+    np.testing.assert_equal(tuple(log.episodes[0]), ([[0.5], [1.5], [2.5]], [1, -1], [0.0, 2.0], True, True))
+
+
 def test_an_edited_file_does_not_keep_spaces_that_it_no_longer_fits(tmp_path):
     record(Counter(), lambda observation: 1, 9).to_csv(tmp_path / "log.csv")
     table = pd.read_csv(tmp_path / "log.csv")

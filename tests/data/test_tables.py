@@ -74,6 +74,14 @@ def test_no_step_is_taken_across_bad_readings(read, tank, word, length):
     assert f"(count: {length}, first at row 12)" in log.warnings[-1]
 
 
+def test_without_a_clock_empty_and_filtered_rows_show_gaps(read, tank):
+    table = tank[["level", "action"]]
+    assert starts(read_log(table.drop([40, 41]))) == starts(read(table.drop([40, 41]).to_csv())) == [0, 40]
+    log = read(table.drop([10, *range(40, 50)]).reindex(table.index))
+    assert starts(log) == [0, 39]
+    assert "read as consecutive (count: 1, first at row 13)" in log.warnings[0]
+
+
 def test_a_quality_column_and_a_code_of_the_users_own(read, tank):
     assert starts(read(tank.assign(quality=["Good"] * 30 + ["Bad"] * 2 + ["Good"] * 68))) == [0, 25, 30, 48, 73]
     tank.loc[30, "level"] = -200

@@ -140,6 +140,10 @@ def from_text(path: Path, separator: str | None, decimal: str | None) -> Table:
     del text
     if not head.strip():
         raise ValueError(f"{name} is empty")
+    if re.match(r'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html|table)', head, re.IGNORECASE):
+        raise ValueError(
+            f"{name} holds JSON, XML or HTML: save it as CSV, or load it with pandas and pass the DataFrame"
+        )
     try:
         separator, sample, header = _find_table(head, separator)
         if header is not None:  # numpy.savetxt starts its header with "# ".

@@ -98,15 +98,16 @@ def breaks(table: Table, roles: Roles, clocks: Clocks, starts: np.ndarray) -> tu
     restarts, cuts = np.zeros((2, len(starts)), bool)
     if not clocks and "time" not in roles.given:
         # Rows that were filtered out of a DataFrame leave their gaps in its index.
-        indices = (table.columns[name] for name in roles["ignore"] if name not in roles.chosen)
-        clocks = {
-            cells.name: cells.numbers
-            for cells in indices
-            if names.is_like(names.INDEX, cells.name) and np.mean(np.diff(cells.numbers) == 1) > 0.6
-        }
-    if not clocks and table.from_lines:
-        gaps = np.diff(table.rows, prepend=table.rows[0])[~starts]
-        cuts[~starts] = gaps > 3 + np.median(gaps) if len(gaps) else False
+        saved = (name for name in roles["ignore"] if name not in roles.chosen and names.is_like(names.INDEX, name))
+        indices = {name: table.columns[name].numbers for name in saved}
+        if not table.from_lines and table.rows.dtype.kind in "iu":
+            indices["index"] = table.rows.to_numpy(float)
+        clocks = {name: rows for name, rows in indices.items() if np.sum(np.diff(rows) == 1) > 0.6 * len(rows)}
+    if not clocks and table.from_lines and table.rows.is_monotonic_increasing and not starts.all():
+        skipped = np.diff(table.rows, prepend=table.rows[0])
+        skipped = np.where(starts, 0, skipped - np.median(skipped[~starts]))
+        table.note((skipped > 0) & (skipped < 4), "Steps with empty rows between them are read as consecutive")
+        cuts = skipped >= 4
         table.note(cuts, "Several empty rows are read as an outage", "No history is taken across it.")
     for name, times in clocks.items():
         restarted, cut = _breaks(table, name, times, starts | restarts)
