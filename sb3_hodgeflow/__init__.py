@@ -13,22 +13,26 @@ from sb3_hodgeflow._algorithms import ALGORITHMS as _ALGORITHMS
 if TYPE_CHECKING:  # For editors and type checkers.
     from sb3_hodgeflow.actor_critic import HodgeActorCritic
     from sb3_hodgeflow.baselines import DoubleDQN, DuelingDQN
+    from sb3_hodgeflow.common.potential import PotentialGate
     from sb3_hodgeflow.data import read_log, record
     from sb3_hodgeflow.diagnostics import ResidualCallback, diagnose
     from sb3_hodgeflow.hfps import HFPS
     from sb3_hodgeflow.hodge import decompose
     from sb3_hodgeflow.recurrent import ADRQN, DRQN, R2D2, RecurrentHFPS
+    from sb3_hodgeflow.runtime import Memory
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "common.potential": ["PotentialGate"],
     "data": ["read_log", "record"],
     "diagnostics": ["ResidualCallback", "diagnose"],
     "hodge": ["decompose"],
+    "runtime": ["Memory"],
 }
 for _subpackage, _name in _ALGORITHMS.values():
     _EXPORTS.setdefault(_subpackage, []).append(_name)
 
-__getattr__, __dir__, _ = lazy_loader.attach(__name__, [*_EXPORTS, "envs", "wrappers", "zoo"], _EXPORTS)
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, [name.split(".")[0] for name in (*_EXPORTS, "zoo")], _EXPORTS)
 __all__ = ["envs", "wrappers"]
 __all__ += sorted(name for names in _EXPORTS.values() for name in names)

@@ -1,7 +1,7 @@
 """Algorithm 1 with its optional actor: TD error, fit the potential, gate, step the value, step the actor."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch as th
@@ -9,22 +9,32 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
+from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_hodgeflow._checks import check_choice, check_range
 from sb3_hodgeflow.actor_critic.buffers import BehaviourBuffer
 from sb3_hodgeflow.actor_critic.distributions import ClippedGaussian
 from sb3_hodgeflow.actor_critic.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_hodgeflow.common.optimization import GuardedSteps
-from sb3_hodgeflow.common.potential import PotentialLearner
+from sb3_hodgeflow.common.buffers import Transitions
+from sb3_hodgeflow.common.off_policy import ReplayAlgorithm
+from sb3_hodgeflow.common.optimization import GuardedSteps, Scalar
+from sb3_hodgeflow.common.potential import GateStatistics
 from sb3_hodgeflow.common.replay import as_transitions
-from sb3_hodgeflow.common.schedules import learning_rate_schedule
-from sb3_hodgeflow.common.spaces import map_observations
-from sb3_hodgeflow.common.td_learner import Statistics
 from sb3_hodgeflow.hodge.gate import EPSILON, rms
 
 
-class HodgeActorCritic(PotentialLearner):
+class _Statistics(NamedTuple):
+    value_loss: Scalar
+    actor_loss: Scalar
+    entropy: Scalar
+    importance_weight: Scalar
+    gate: GateStatistics
+
+    def tags(self) -> dict[str, Scalar]:
+        return {f"train/{name}": getattr(self, name) for name in self._fields[:-1]} | self.gate.tags()
+
+
+class HodgeActorCritic(ReplayAlgorithm):
     """An experimental actor-critic whose value and actor learn from replay on the projected TD error.
 
     It takes ``Discrete`` actions or a bounded ``Box``. The arguments before the star are those of SB3's off-policy
@@ -120,25 +130,19 @@ class HodgeActorCritic(PotentialLearner):
             self.importance_clip = check_range("importance_clip", self.importance_clip, 0, 1e30, open_low=True)
         self.normalize_advantage = bool(check_choice("normalize_advantage", self.normalize_advantage, (False, True)))
 
-    def _setup_lr_schedule(self) -> None:
-        super()._setup_lr_schedule()
-        rate = self.actor_learning_rate
-        self._actor_schedule = None if rate is None else learning_rate_schedule("actor_learning_rate", rate)
-
     def _setup_model(self) -> None:
         super()._setup_model()
-        if self.importance_clip is not None and not isinstance(self.replay_buffer, BehaviourBuffer):
+        if self.importance_clip is not None and not issubclass(
+            self.replay_buffer_class or BehaviourBuffer, BehaviourBuffer
+        ):
             warnings.warn(
-                f"{type(self.replay_buffer).__name__} does not store the actions' probabilities, so there are no "
+                f"{self.replay_buffer_class.__name__} does not store the actions' probabilities, so there are no "
                 "importance weights. Keep buffer_size small, and pass importance_clip=None to silence this",
                 stacklevel=3,
             )
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_actor_schedule", "_log_probs"]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer", "policy.potential_optimizer", "policy.actor_optimizer"], []
+        return [*super()._excluded_save_params(), "_log_probs"]
 
     # Acting
 
@@ -156,18 +160,12 @@ class HodgeActorCritic(PotentialLearner):
         if isinstance(replay_buffer, BehaviourBuffer):
             replay_buffer.log_probs[row] = self._log_probs
 
-    # Learning. The loop and the potential's step are those of HFPS.
+    # Learning
 
-    def _set_learning_rates(self) -> None:
-        super()._set_learning_rates()
-        schedule = self._actor_schedule or self.lr_schedule
-        update_learning_rate(self.policy.actor_optimizer, schedule(self._current_progress_remaining))
-
-    def _update(self, batch_size: int, steps: GuardedSteps) -> Statistics:
+    def _update(self, sample: tuple[Transitions, th.Tensor | None], steps: GuardedSteps) -> _Statistics:
+        assert self.gate is not None
         policy, distribution = self.policy, self.policy.actor.distribution
-        samples, behaviour_log_probs = self._sample(batch_size)
-        batch = as_transitions(samples, self.gamma)
-        both = map_observations(lambda *parts: th.cat(parts), batch.observations, batch.next_observations)
+        batch, behaviour_log_probs = sample
 
         values = policy.value_net(batch.observations).flatten()
         with th.no_grad():
@@ -178,33 +176,27 @@ class HodgeActorCritic(PotentialLearner):
         steps.require_finite("TD error", td_error)
         steps.require_finite("log-probability of an action", log_probs)
 
-        clipped = td_error.clamp(-self.td_clip, self.td_clip)
-        effective, statistics = self._steer(
-            clipped, lambda net: net(both).flatten().chunk(2), batch.discounts, batch.terminated, steps
+        effective, statistics = self.gate(
+            td_error, batch.observations, batch.next_observations, batch.discounts, batch.terminated, steps
         )
         weights = self._importance_weights(log_probs.detach(), behaviour_log_probs)
         # Descent on this loss adds δ̃ ∇V. The paper's line 14 subtracts it, which diverges.
         steps.step(policy.optimizer, -(weights * effective * values).mean(), "value network")
 
         advantages = effective
-        if self.normalize_advantage and batch_size > 1:
+        if self.normalize_advantage and len(effective) > 1:
             advantages = (effective - effective.mean()) / (effective.std() + EPSILON)
         actor_loss, entropy = -(weights * advantages * log_probs).mean(), distribution.entropy(outputs)
         steps.step(policy.actor_optimizer, actor_loss - self.ent_coef * entropy, "actor")
         if isinstance(distribution, ClippedGaussian):
             distribution.keep_in_range()
-        return {
-            "train/value_loss": 0.5 * rms(effective) ** 2,
-            "train/actor_loss": actor_loss.detach(),
-            "train/entropy": entropy.detach(),
-            "train/importance_weight": weights.mean(),
-            **statistics,
-        }
+        return _Statistics(0.5 * rms(effective) ** 2, actor_loss.detach(), entropy.detach(), weights.mean(), statistics)
 
-    def _sample(self, batch_size: int) -> tuple[Any, th.Tensor | None]:
+    def _sample(self, batch_size: int) -> tuple[Transitions, th.Tensor | None]:
         if isinstance(self.replay_buffer, BehaviourBuffer):
-            return self.replay_buffer.sample_with_log_probs(batch_size, self._vec_normalize_env)
-        return self.replay_buffer.sample(batch_size, env=self._vec_normalize_env), None
+            samples, log_probs = self.replay_buffer.sample_with_log_probs(batch_size, self._vec_normalize_env)
+            return as_transitions(samples, self.gamma), log_probs
+        return as_transitions(self.replay_buffer.sample(batch_size, env=self._vec_normalize_env), self.gamma), None
 
     def _importance_weights(self, log_probs: th.Tensor, behaviour_log_probs: th.Tensor | None) -> th.Tensor:
         if self.importance_clip is None or behaviour_log_probs is None:

@@ -28,6 +28,3 @@ class BehaviourBuffer(TransitionBuffer):
         oldest, count = self.usable_rows()
         cells = (np.random.randint(count * self.n_envs, size=batch_size) + oldest * self.n_envs) % self.dones.size
         return self._as_samples(self._read(cells, env)), self.to_torch(self.log_probs.take(cells))
-
-    def _copy_extras(self, source: Any, source_row: int, row: int) -> None:
-        self.log_probs[row] = source.log_probs[source_row]

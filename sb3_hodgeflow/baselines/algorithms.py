@@ -1,12 +1,38 @@
-"""Double and Dueling DQN: the shared Q-learner, with DQN's Huber loss and one option turned on."""
+"""Double and Dueling DQN: the learner of HFPS without a potential, with DQN's Huber loss and one option turned on."""
 
-from typing import Any
+import inspect
+from typing import Any, ClassVar
 
-from sb3_hodgeflow.fused import FusedQLearner
+from stable_baselines3.common.policies import BasePolicy
+
+from sb3_hodgeflow.common.policies import QCnnPolicy, QMultiInputPolicy, QPolicy
+from sb3_hodgeflow.hfps import HFPS
+
+_GATE_ARGUMENTS = {"topo_weight", "gate_power", "td_clip", "potential_steps", "potential_learning_rate"}
+_GATE_ARGUMENTS |= {"max_rescale", "differential"}
 
 
-class DoubleDQN(FusedQLearner):
-    """Double DQN (van Hasselt et al., 2016). It takes the arguments of SB3's ``DQN``, and ``fused``."""
+class HuberDQN(HFPS):
+    """It takes the arguments of ``HFPS``, except those of the potential and the gate."""
+
+    algorithm_name = "HuberDQN"
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": QPolicy,
+        "CnnPolicy": QCnnPolicy,
+        "MultiInputPolicy": QMultiInputPolicy,
+    }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # Clipping the TD error at 1 gives the gradient of the Huber loss.
+        super().__init__(*args, **kwargs, td_clip=1.0, potential_steps=0)
+
+    @classmethod
+    def _argument_names(cls) -> set[str]:
+        return super()._argument_names() - (_GATE_ARGUMENTS - inspect.signature(cls.__init__).parameters.keys())
+
+
+class DoubleDQN(HuberDQN):
+    """Double DQN (van Hasselt et al., 2016). It takes the arguments of ``HFPS``, except those of the gate."""
 
     algorithm_name = "DoubleDQN"
 
@@ -14,8 +40,8 @@ class DoubleDQN(FusedQLearner):
         super().__init__(*args, double_q=double_q, **kwargs)
 
 
-class DuelingDQN(FusedQLearner):
-    """Dueling DQN (Wang et al., 2016). It takes the arguments of SB3's ``DQN``, ``double_q`` and ``fused``."""
+class DuelingDQN(HuberDQN):
+    """Dueling DQN (Wang et al., 2016). It takes the arguments of ``HFPS``, except those of the gate."""
 
     algorithm_name = "DuelingDQN"
 

@@ -1,6 +1,6 @@
 """Replay of transitions. Saved buffers record this module's path."""
 
-import tempfile
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow.common.spaces import map_observations
 
-BUFFER_FORMAT = 1
+BUFFER_FORMAT = 2
+
+Observations = th.Tensor | dict[str, th.Tensor]
 
 
 class Transitions(NamedTuple):
@@ -24,6 +26,14 @@ class Transitions(NamedTuple):
     terminated: Any
     rewards: Any
     discounts: Any
+
+
+@dataclass
+class Summaries:
+    """A model's long memory after each step, which the steps that remain in a full buffer could not give back."""
+
+    values: np.ndarray  # (rows, environments, features)
+    n_rows: int = 0  # how many of the rows ever added it covers
 
 
 class TransitionBuffer(ReplayBuffer):
@@ -58,6 +68,8 @@ class TransitionBuffer(ReplayBuffer):
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
         self.n_steps, self.gamma = n_steps, gamma
+        self.n_added = 0  # Rows, including those that have been overwritten.
+        self.summaries: dict[tuple[tuple[float, ...], bool], Summaries] = {}  # By the memory's traces and first.
 
         self.observations = self._allocate_observations()
         if not optimize_memory_usage:
@@ -67,26 +79,43 @@ class TransitionBuffer(ReplayBuffer):
         self.rewards, self.dones, self.timeouts = (self._allocate((), np.float32) for _ in range(3))
 
     def _allocate(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        shape = (self.buffer_size, self.n_envs, *shape)
-        try:
-            return np.zeros(shape, dtype)
-        except MemoryError:  # Few runs fill a buffer this large, and a model loaded to predict never touches it.
-            with tempfile.TemporaryFile() as file:
-                return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+        return np.zeros((self.buffer_size, self.n_envs, *shape), dtype)
 
     def _allocate_observations(self) -> Any:
         return map_observations(
             lambda shape, space: self._allocate(shape, space.dtype), self.obs_shape, self.observation_space
         )
 
+    def _storage(self) -> dict[str, Any]:
+        """Every array, or dictionary of arrays, that has a row for each step."""
+        return {name: value for name, value in vars(self).items() if _has_rows(value, self.buffer_size, self.n_envs)}
+
     def arrays(self) -> list[np.ndarray]:
-        """Every array that has a row for each step."""
-        found = []
-        for name, value in vars(self).items():
-            if name != "final_observations":
-                parts = value.values() if isinstance(value, dict) else [value]
-                found += [part for part in parts if isinstance(part, np.ndarray)]
-        return found
+        storage = self._storage().values()
+        return [part for value in storage for part in (value.values() if isinstance(value, dict) else [value])]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Rows that were never written are left out of a file."""
+        rows = self.size() + 1
+        storage = {name: map_observations(lambda a: a[:rows], value) for name, value in self._storage().items()}
+        summaries = {key: Summaries(kept.values[:rows], kept.n_rows) for key, kept in self.summaries.items()}
+        return {**vars(self), **storage, "summaries": summaries, "_trimmed": list(storage)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        def pad(array: np.ndarray) -> np.ndarray:
+            if len(array) == self.buffer_size:
+                return array
+            whole = self._allocate(array.shape[2:], array.dtype)
+            whole[: len(array)] = array
+            return whole
+
+        vars(self).update({"summaries": {}, **state})
+        vars(self).setdefault("n_added", self.size())  # Format 1 has neither this nor summaries.
+        self.format_version = max(self.format_version, BUFFER_FORMAT)
+        for name in vars(self).pop("_trimmed", ()):
+            setattr(self, name, map_observations(pad, state[name]))
+        for kept in self.summaries.values():
+            kept.values = pad(kept.values)
 
     def add(
         self,
@@ -112,7 +141,7 @@ class TransitionBuffer(ReplayBuffer):
         self.dones[row] = done
         for env, info in enumerate(infos):
             self.timeouts[row, env] = bool(self.handle_timeout_termination and info.get("TimeLimit.truncated"))
-        self.pos, self.full = following, self.full or following == 0
+        self.pos, self.full, self.n_added = following, self.full or following == 0, self.n_added + 1
 
     def _keep_final(self, row: int, env: int) -> None:
         following = (row + 1) % self.buffer_size
@@ -131,6 +160,8 @@ class TransitionBuffer(ReplayBuffer):
         """The oldest usable row and the number of usable rows."""
         if self.size() == 0:
             raise ValueError("The replay buffer is empty: collect some steps with learn() before training")
+        if not 0 <= self.pos < self.buffer_size:
+            raise ValueError(f"The replay buffer is damaged: pos is {self.pos}, and it has {self.buffer_size} rows")
         if not self.full:
             return 0, self.pos
         lost = int(self.optimize_memory_usage)  # The newest next observation has overwritten the oldest row's.
@@ -140,24 +171,25 @@ class TransitionBuffer(ReplayBuffer):
         return self._as_samples(self.sample_arrays(batch_size, env))
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:
-        return self._as_samples(self._gather(batch_inds, env))
+        return self._as_samples(self._read(self._in_any_environment(batch_inds), env))
 
     def sample_arrays(self, batch_size: int, env: VecNormalize | None = None) -> Transitions:
         """Like :meth:`sample`, in NumPy. The discount is a float with 1-step returns."""
         oldest, count = self.usable_rows()
-        rows = _random_below(count, batch_size)
-        return self._gather((rows + oldest) % self.buffer_size if self.optimize_memory_usage else rows, env)
+        return self._read(self.random_cells(oldest * self.optimize_memory_usage, count, batch_size), env)
 
-    def _gather(self, rows: np.ndarray, normalizer: VecNormalize | None) -> Transitions:
-        # A cell is row × n_envs + environment. `take` on one index is several times faster than indexing with two.
-        cells = rows if self.n_envs == 1 else rows * self.n_envs + _random_below(self.n_envs, len(rows))
-        return self._read(cells, normalizer)
+    def random_cells(self, first: int, count: int, size: int) -> np.ndarray:
+        """Cells from ``count`` rows. A cell is row × n_envs + environment: one index is faster than two."""
+        return self._in_any_environment((_random_below(count, size) + first) % self.buffer_size)
+
+    def _in_any_environment(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.n_envs == 1 else rows * self.n_envs + _random_below(self.n_envs, len(rows))
 
     def _read(self, cells: np.ndarray, normalizer: VecNormalize | None) -> Transitions:
         if self.n_steps == 1:
             rewards, last, discounts = self._normalize_reward(self.rewards.take(cells), normalizer), cells, self.gamma
         else:
-            rewards, last, steps = self.n_step_returns(cells, normalizer)
+            rewards, last, steps = self.n_step_returns(cells, normalizer, self.gamma, self.n_steps)
             discounts = (self.gamma**steps).astype(np.float32)
         return Transitions(
             self._normalize_obs(take(self.observations, cells), normalizer),
@@ -179,13 +211,13 @@ class TransitionBuffer(ReplayBuffer):
         return ahead, stops.argmax(axis=1) + 1
 
     def n_step_returns(
-        self, cells: np.ndarray, normalizer: VecNormalize | None
+        self, cells: np.ndarray, normalizer: VecNormalize | None, gamma: float, n_steps: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Discounted sums of up to ``n_steps`` rewards, the last cell of each, and how many steps each spans."""
-        ahead, steps = self.lookahead(cells, self.n_steps)
+        ahead, steps = self.lookahead(cells, n_steps)
         rewards = self._normalize_reward(self.rewards.take(ahead), normalizer)
-        offsets = np.arange(self.n_steps)
-        returns = (rewards * (offsets < steps[:, None])) @ (self.gamma**offsets).astype(np.float32)
+        offsets = np.arange(n_steps)
+        returns = (rewards * (offsets < steps[:, None])) @ (gamma**offsets).astype(np.float32)
         return returns, (cells + (steps - 1) * self.n_envs) % self.dones.size, steps
 
     def observations_after(self, cells: np.ndarray) -> Any:
@@ -221,21 +253,37 @@ class TransitionBuffer(ReplayBuffer):
         """Fill this empty buffer with the steps of one that has another size or layout, oldest first."""
         lost = int(source.full and source.optimize_memory_usage)
         rows = (np.arange(lost, source.size()) + (source.pos if source.full else 0)) % source.buffer_size
-        for row in rows.tolist():
-            cells = row * source.n_envs + np.arange(source.n_envs)
-            if isinstance(source, TransitionBuffer):
-                after = source.observations_after(cells)
-            elif source.optimize_memory_usage:
-                after = take(source.observations, (cells + source.n_envs) % source.dones.size)
-            else:
-                after = take(source.next_observations, cells)
-            written, before = self.pos, take(source.observations, cells)
-            self.add(before, after, source.actions[row], source.rewards[row], source.dones[row], [])
-            self.timeouts[written] = source.timeouts[row]
-            self._copy_extras(source, row, written)
+        count, storage = len(rows), self._storage()
+        for name in storage.keys() - {"next_observations"}:
+            map_observations(
+                lambda ours, theirs: np.copyto(ours[:count], theirs[rows]), storage[name], vars(source)[name]
+            )
+        self.pos, self.full, self.n_added = count % self.buffer_size, count == self.buffer_size, count
 
-    def _copy_extras(self, source: Any, source_row: int, row: int) -> None:
-        """Copy whatever a subclass stores beside a step."""
+        cells = (rows[:, None] * self.n_envs + np.arange(self.n_envs)).ravel()
+        if isinstance(source, TransitionBuffer):
+            after = source.observations_after(cells)
+            for key, kept in source.summaries.items():
+                self.summaries[key] = Summaries(self._allocate(kept.values.shape[2:], np.float64))
+                self.summaries[key].values[:count] = kept.values[rows]
+                self.summaries[key].n_rows = max(count - (source.n_added - kept.n_rows), 0)
+        elif source.optimize_memory_usage:
+            after = take(source.observations, (cells + self.n_envs) % source.dones.size)
+        else:
+            after = take(source.next_observations, cells)
+        after = map_observations(lambda part: part.reshape(count, self.n_envs, *part.shape[1:]), after)
+        if not self.optimize_memory_usage:
+            map_observations(lambda ours, theirs: np.copyto(ours[:count], theirs), self.next_observations, after)
+        elif count:
+            _write(self.observations, self.pos, map_observations(lambda part: part[-1], after))
+            for step in map(tuple, np.argwhere(self.dones[:count]).tolist()):
+                self.final_observations[step] = map_observations(lambda part, step=step: part[step].copy(), after)  # type: ignore[index]
+
+
+def _has_rows(value: Any, *shape: int) -> bool:
+    if isinstance(value, dict):
+        return bool(value) and all(isinstance(key, str) and _has_rows(part, *shape) for key, part in value.items())
+    return isinstance(value, np.ndarray) and value.shape[:2] == shape
 
 
 def _random_below(bound: int, size: int) -> np.ndarray:

@@ -1,12 +1,17 @@
-"""Cheaper versions of what SB3 puts around a single environment."""
+"""What SB3 puts around an environment, made cheaper and stricter. ``benchmarks/speed.py`` measures the gains."""
 
+import traceback
 from copy import deepcopy
+from functools import partial
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from sb3_hodgeflow.common.spaces import check_shapes
 
 _IMMUTABLE = {bool, int, float, str}
 
@@ -48,5 +53,34 @@ class SingleVecEnv(DummyVecEnv):
         if done:
             observation, self.reset_infos[0] = self.envs[0].reset()
         observations = self.buf_obs[None]  # type: ignore[index]
+        if getattr(observation, "shape", ()) != observations.shape[1:]:
+            check_shapes(observation, self.observation_space, "observation from the environment")
         observations[0], self.buf_rews[0], self.buf_dones[0], self.buf_infos[0] = observation, reward, done, info
         return observations.copy(), self.buf_rews.copy(), self.buf_dones.copy(), [info]
+
+
+def refuse_broadcasts(env: VecEnv) -> None:
+    """A ``DummyVecEnv`` broadcasts a wrongly shaped observation into its array, where nobody can see that any more."""
+    inner = env.unwrapped
+    if isinstance(inner, DummyVecEnv) and "_save_obs" not in vars(inner):
+        vars(inner)["_save_obs"] = partial(_save_checked, inner)
+
+
+def _save_checked(env: DummyVecEnv, index: int, observation: Any) -> None:
+    if getattr(observation, "shape", ()) != env.observation_space.shape:
+        check_shapes(observation, env.observation_space, "observation from the environment")
+    type(env)._save_obs(env, index, observation)
+
+
+def explain_vector_reward(error: Exception) -> None:
+    """Raise a clear error if ``error`` came from SB3's wrappers, which fail on a reward that is not a scalar."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    names = frame.f_locals
+    ours = frame.f_globals["__name__"].startswith(("stable_baselines3.", __name__))
+    stepping = ours and frame.f_code.co_name in ("step", "step_wait")
+    if stepping and (np.ndim(names.get("reward", 0)) > 0 or ("env_idx" in names and "with a sequence" in str(error))):
+        raise vector_reward() from error
+
+
+def vector_reward() -> ValueError:
+    return ValueError("Rewards must be scalars, and the environment returned an array: return float(its sum)")

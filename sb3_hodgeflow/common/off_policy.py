@@ -1,44 +1,66 @@
 """The base of every algorithm here: SB3's off-policy loop, made safe to interrupt, save and resume."""
 
 import warnings
+from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterable
-from copy import deepcopy
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
+from stable_baselines3.common.save_util import save_to_pkl
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, TrainFreq
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
-from sb3_hodgeflow.common import normalization, replay, saving
+from sb3_hodgeflow.common import environment, normalization, replay, saving
 from sb3_hodgeflow.common.buffers import TransitionBuffer
-from sb3_hodgeflow.common.environment import SingleVecEnv, make_if_id
+from sb3_hodgeflow.common.controller import ModelController
+from sb3_hodgeflow.common.optimization import GuardedSteps, Scalar
+from sb3_hodgeflow.common.potential import PotentialGate
 from sb3_hodgeflow.common.schedules import learning_rate_schedule
-from sb3_hodgeflow.common.spaces import check_finite, check_observation_space, map_observations
+from sb3_hodgeflow.common.spaces import check_finite, check_observation_space, check_shapes, map_observations
 
 Self = TypeVar("Self", bound="ReplayAlgorithm")
 
 # SB3 logs at the ends of episodes. When none ends for this many steps, the log is written anyway.
 LOG_STEPS = 1000
+# A policy's optimisers, with the arguments that set their rates. `None` there follows `learning_rate`.
+_RATES = {
+    "optimizer": "learning_rate",
+    "potential_optimizer": "potential_learning_rate",
+    "actor_optimizer": "actor_learning_rate",
+}
+
+
+class Statistics(Protocol):
+    """What an update reports."""
+
+    def tags(self) -> dict[str, Scalar]: ...
 
 
 class ReplayAlgorithm(OffPolicyAlgorithm):
-    """A subclass sets ``algorithm_name``, extends :meth:`_check_hyperparameters` and implements ``train``."""
+    """A subclass sets ``algorithm_name``, and implements :meth:`_sample` and :meth:`_update`.
+
+    The first of its ``policy_aliases`` is the base of its policies. If they have a ``potential_net``, it owns a ``gate``.
+    """
 
     #: Written into saved models, which only a class with the same name loads.
     algorithm_name: ClassVar[str]
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Discrete,)
     default_buffer_class: ClassVar[type[TransitionBuffer]] = TransitionBuffer
 
-    replay_buffer: Any
+    policy: Any
+    gate: PotentialGate | None = None
+    td_clip: float
+    max_grad_norm: float
     _last_obs: Any
     _last_original_obs: Any
 
@@ -49,21 +71,38 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
 
     # Construction. `load` sets attributes and then calls `_setup_model`, so that is where the checks are.
 
+    def __new__(cls: type[Self], *args: Any, **kwargs: Any) -> Self:
+        # Python's own error would name whichever base class the keyword was passed on to.
+        if kwargs and (unknown := saving.describe_unknown(kwargs, cls._argument_names(), cls)):
+            raise TypeError(f"{cls.__name__} has no argument {unknown}")
+        return super().__new__(cls)
+
+    @classmethod
+    def _argument_names(cls) -> set[str]:
+        return saving.constructor_arguments(cls)
+
     def __init__(self, policy: Any, env: GymEnv | str | None, *args: Any, **kwargs: Any) -> None:
-        super().__init__(policy, make_if_id(env, kwargs.get("verbose", 0)), *args, **kwargs)
+        super().__init__(policy, environment.make_if_id(env, kwargs.get("verbose", 0)), *args, **kwargs)
 
     @classmethod
     def _wrap_env(cls, env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:  # type: ignore[override]
         check_observation_space(_convert_space(env.observation_space))
-        if not isinstance(_convert_space(env.action_space), cls.action_spaces):
+        actions = _convert_space(env.action_space)
+        if not isinstance(actions, cls.action_spaces):
             raise ValueError(
                 f"{cls.__name__} needs {' or '.join(kind.__name__ for kind in cls.action_spaces)} actions, got "
                 f"{env.action_space}. sb3_hodgeflow.wrappers.ActionGrid(env, levels) turns Box, MultiDiscrete and "
                 "MultiBinary actions into Discrete ones"
             )
+        if isinstance(actions, spaces.Box) and not actions.is_bounded():
+            raise ValueError(
+                f"{cls.__name__} needs finite bounds on its actions, got {actions}. Declare the actuators' limits as the "
+                "bounds of the environment's Box, or set them with gymnasium.wrappers.TransformAction"
+            )
         wrapped = OffPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
         if wrapped is not env and type(wrapped) is DummyVecEnv and wrapped.keys == [None]:
-            return SingleVecEnv([lambda: wrapped.envs[0]])
+            wrapped = environment.SingleVecEnv([lambda inner=wrapped.envs[0]: inner])  # type: ignore[misc]
+        environment.refuse_broadcasts(wrapped)
         normalization.check_wrapper_order(wrapped)
         return wrapped
 
@@ -75,7 +114,15 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         self.gradient_steps = check_count("gradient_steps", self.gradient_steps, -1)
         self.n_steps = check_count("n_steps", self.n_steps)
         self.gamma = check_range("gamma", self.gamma, 0, 1)
-        self.tau = check_range("tau", self.tau, 0, 1, open_low=True)
+        self.tau = check_range("tau", self.tau, 0, 1)
+        self.max_grad_norm = check_range("max_grad_norm", self.max_grad_norm, 0, open_low=True)
+        self.td_clip = check_range("td_clip", self.td_clip, 0, open_low=True)
+        name, base = next(iter(self.policy_aliases.items()))
+        if not issubclass(self.policy_class, base):
+            raise ValueError(
+                f"{type(self).__name__} cannot use {self.policy_class.__name__}: pass a name such as {name!r}, "
+                f"or a subclass of {base.__module__}.{base.__name__}"
+            )
         window = vars(self).pop("stats_window_size", self._stats_window_size)
         self._stats_window_size = check_count("stats_window_size", window)
         if self.ep_info_buffer is not None:
@@ -92,6 +139,8 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
 
     def _setup_lr_schedule(self) -> None:
         self.lr_schedule = learning_rate_schedule("learning_rate", self.learning_rate)
+        rates = {name: getattr(self, name, None) for name in list(_RATES.values())[1:]}
+        self._schedules = {name: learning_rate_schedule(name, rate) for name, rate in rates.items() if rate is not None}
 
     def _setup_model(self) -> None:
         # SB3's version writes its choice of buffer, γ and n into the saved settings, where overrides miss them.
@@ -104,11 +153,32 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         self.policy = self.policy_class(
             self.observation_space, self.action_space, self.lr_schedule, **self._policy_arguments()
         ).to(self.device)
-        if self.replay_buffer is None:
-            self.replay_buffer = self._make_buffer(self.buffer_size)
+        self._optimizers = [name for name in _RATES if hasattr(self.policy, name)]
+        self._renew_gate()
+        if vars(self).get("replay_buffer") is None:
+            vars(self).pop("replay_buffer", None)
+            if not issubclass(self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
+                if self.env is not None:  # Other classes check their arguments and their size by themselves.
+                    self.replay_buffer = self._make_buffer(self.buffer_size)
+            elif self.env is not None:
+                replay.warn_if_too_large(self._make_buffer(1), self.buffer_size)
         if self.env is not None:
-            replay.warn_if_too_large(self.replay_buffer)
             self._check_normalization()
+
+    @cached_property
+    def replay_buffer(self) -> Any:  # type: ignore[override]
+        """It is allocated on first use, so a model that is loaded only to predict has none."""
+        return self._make_buffer(self.buffer_size)
+
+    def _ensure_buffer(self) -> Any:
+        if self.replay_buffer is None:
+            del self.replay_buffer
+        return self.replay_buffer
+
+    def _renew_gate(self) -> None:
+        if hasattr(self.policy, "potential_net"):
+            self.gate = PotentialGate._of(self, getattr(self, "_residual_pessimism", 0.0))
+            self.potential_steps = int(self.gate.potential_steps)
 
     def _policy_arguments(self) -> dict[str, Any]:
         return dict(self.policy_kwargs)
@@ -130,7 +200,7 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         if isinstance(self.replay_buffer, (TransitionBuffer, NStepReplayBuffer)):
             vars(self.replay_buffer).update(self._buffer_settings())
 
-    def _make_buffer(self, size: int) -> ReplayBuffer:
+    def _make_buffer(self, size: int) -> Any:
         kind: Any = self.replay_buffer_class or self.default_buffer_class
         kwargs = {"optimize_memory_usage": self.optimize_memory_usage, **(self.replay_buffer_kwargs or {})}
         if issubclass(kind, (TransitionBuffer, NStepReplayBuffer)):
@@ -147,7 +217,12 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
             )
         if issubclass(kind, HerReplayBuffer):
             kwargs["env"] = self.env
-        return kind(size, self.observation_space, self.action_space, device=self.device, n_envs=self.n_envs, **kwargs)
+        try:
+            return kind(
+                size, self.observation_space, self.action_space, device=self.device, n_envs=self.n_envs, **kwargs
+            )
+        except MemoryError as error:
+            raise MemoryError(f"A replay buffer of {size} steps does not fit in memory: lower buffer_size") from error
 
     def _check_normalization(self) -> None:
         if self._trained_normalized:
@@ -159,7 +234,7 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         assert self.env is not None
         if first and self.seed is not None:
             self.env.seed(self._run_seed())
-        if isinstance(self.replay_buffer, HerReplayBuffer):
+        if isinstance(vars(self).get("replay_buffer"), HerReplayBuffer):
             self.replay_buffer.env = self.env
         self._check_normalization()
 
@@ -182,8 +257,16 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
             check_count("total_timesteps", total_timesteps, 0), callback, reset_num_timesteps, tb_log_name, progress_bar
         )
         callback.on_training_start(locals(), globals())
-        assert self.env is not None and isinstance(self.train_freq, TrainFreq)
+        try:
+            self._learn_until(total_timesteps, callback, log_interval)
+        except (TypeError, ValueError) as error:
+            environment.explain_vector_reward(error)
+            raise
+        callback.on_training_end()
+        return self
 
+    def _learn_until(self, total_timesteps: int, callback: BaseCallback, log_interval: int | None) -> None:
+        assert self.env is not None and isinstance(self.train_freq, TrainFreq)
         buffer = self.replay_buffer
         missing = min(self.learning_starts, buffer.buffer_size * self.n_envs) - buffer.size() * self.n_envs
         refilled_at = self.num_timesteps + missing
@@ -203,8 +286,49 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
             gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
             if gradient_steps > 0 and self.num_timesteps > max(self.learning_starts, refilled_at):
                 self.train(gradient_steps=gradient_steps, batch_size=self.batch_size)
-        callback.on_training_end()
-        return self
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        """Make ``gradient_steps`` updates. The logged tags are means over the updates since the last log."""
+        self._set_learning_rates()
+        record = self.logger.record_mean
+        for statistics in self._run_updates(int(gradient_steps), int(batch_size or self.batch_size)):
+            for tag, value in statistics.tags().items():
+                record(tag, float(value))
+            self._n_updates += 1
+        self._logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _set_learning_rates(self) -> None:
+        remaining = self._current_progress_remaining
+        common = self.lr_schedule(remaining)
+        self.logger.record("train/learning_rate", common)
+        for name in self._optimizers:
+            schedule = self._schedules.get(_RATES[name])
+            for group in getattr(self.policy, name).param_groups:
+                group["lr"] = float(common if schedule is None else schedule(remaining))
+
+    def _run_updates(self, gradient_steps: int, batch_size: int) -> Sequence[Statistics]:
+        self.policy.set_training_mode(True)
+        self._configure_buffer()  # A callback may have changed γ, n or the gate's settings.
+        self._renew_gate()
+        steps = GuardedSteps(self.max_grad_norm, self.num_timesteps)
+        updates = [self._update(self._sample(batch_size), steps) for _ in range(gradient_steps)]
+        steps.finish()
+        return updates
+
+    @abstractmethod
+    def _sample(self, batch_size: int) -> Any:
+        """A minibatch from the replay buffer, in tensors."""
+
+    @abstractmethod
+    def _update(self, batch: Any, steps: GuardedSteps) -> Statistics:
+        """One update with autograd."""
+
+    def controller(self) -> Any:
+        """The agent as a function from one observation to one action, which keeps its memory until ``reset()``.
+
+        ``controller(observation, applied=action)`` tells it that its last action was overridden.
+        """
+        return ModelController(self)
 
     def _setup_learn(
         self,
@@ -216,7 +340,7 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise ValueError("The model has no environment: pass env to load(), or call set_env()")
-        if self.num_timesteps > self.n_envs and self.replay_buffer.size() == 0:
+        if self._ensure_buffer().size() == 0 and self.num_timesteps > self.n_envs:
             warnings.warn(
                 f"Resuming with an empty replay buffer: updates wait until it holds {self.learning_starts} steps "
                 "(learning_starts). To keep the old experience, use save_replay_buffer() and load_replay_buffer()",
@@ -231,9 +355,18 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
         self._mid_step = True
-        check_finite(self._last_obs, "first observation from the environment", self.num_timesteps)
+        self._last_obs = self._checked_copy(self._last_obs, "first observation from the environment")
         self._mid_step = False
         return result
+
+    def _checked_copy(self, observations: Any, what: str) -> Any:
+        """A vector environment may write its next observations into the array that it has just returned."""
+        if type(observations) is np.ndarray and observations.shape[1:] == self.observation_space.shape:
+            check_finite(observations, what, self.num_timesteps)
+            return observations.copy()
+        check_shapes(observations, self.observation_space, what, (self.n_envs,))
+        check_finite(observations, what, self.num_timesteps)
+        return map_observations(np.array, observations)
 
     def _start_episodes(self) -> None:
         """Have the environments reset, and forget the episodes in progress."""
@@ -262,21 +395,25 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         infos: list[dict[str, Any]],
     ) -> None:
         # Replay holds raw values, and normalises them with the latest statistics when sampling.
-        normalizer = self._vec_normalize_env
+        normalizer, new_obs = self._vec_normalize_env, self._checked_copy(new_obs, "observation from the environment")
         before, after = self._last_obs, new_obs
+        if np.size(reward) != self.n_envs:
+            raise environment.vector_reward()
         if normalizer is not None:
             reward = normalizer.get_original_reward()
             if normalizer.norm_obs:
                 before, after = self._last_original_obs, normalizer.get_original_obs()
+                check_finite(after, "observation from the environment", self.num_timesteps)
 
         check_finite(reward, "reward from the environment", self.num_timesteps)
-        check_finite(after, "observation from the environment", self.num_timesteps)
         reached = after
         ended = True in dones.tolist()
         if ended:
-            reached = deepcopy(after)
+            reached = map_observations(np.array, after)
             for env in np.flatnonzero(dones):
                 if (final := infos[env].get("terminal_observation")) is not None:
+                    if np.shape(final) != self.observation_space.shape:
+                        check_shapes(final, self.observation_space, "last observation of an episode")
                     final = final if normalizer is None else normalizer.unnormalize_obs(final)
                     check_finite(final, "last observation of an episode", self.num_timesteps)
                     map_observations(lambda batch, value, env=env: batch.__setitem__(env, value), reached, final)
@@ -284,7 +421,7 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         if isinstance(before, dict):  # SB3's Dict buffers reshape the entries of their arguments.
             before, reached = dict(before), dict(reached)
         replay_buffer.add(before, reached, buffer_action, reward, dones, infos)
-        self._last_obs, self._last_original_obs, self._last_episode_starts = new_obs, after, dones
+        self._last_obs, self._last_original_obs, self._last_episode_starts = new_obs, after, dones.copy()
         self._mid_step = False
 
         if self._log_steps is not None:
@@ -296,7 +433,16 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "lr_schedule", "_log_steps"]
+        return [*super()._excluded_save_params(), "lr_schedule", "_schedules", "_optimizers", "_log_steps", "gate"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", *(f"policy.{name}" for name in self._optimizers)], []
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        with saving.numpy_scalars_allowed():
+            super().set_parameters(load_path_or_dict, exact_match, device)
 
     def save(
         self, path: saving.PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
@@ -319,8 +465,17 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         """Load a trusted model: the format unpickles. Other keywords override the saved settings."""
         header = saving.read_header(path)
         saving.check_header(header, cls.algorithm_name)
-        saving.check_overrides(kwargs, header, cls)
-        return super().load(path, make_if_id(env), device, custom_objects, print_system_info, force_reset, **kwargs)
+        # SB3 turns any keyword into an attribute, so a misspelt one would do nothing.
+        if unknown := saving.describe_unknown(kwargs, {*header, *cls._argument_names()} - {"policy"}, cls):
+            raise ValueError(f"{cls.__name__}.load() has no setting to override named {unknown}")
+        with saving.numpy_scalars_allowed():
+            env = environment.make_if_id(env)
+            model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        model._apply_overrides(set(kwargs))
+        return model
+
+    def _apply_overrides(self, names: set[str]) -> None:
+        """Bring saved values up to date with the settings that ``load`` was given."""
 
     def save_replay_buffer(self, path: saving.PathOrFile) -> None:
         """Save as SB3 does. An earlier file stays whole until the new one is complete."""
@@ -333,8 +488,8 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         :param truncate_last_traj: pass ``False`` only if the environment is still in the episode that was
             running when the buffer was saved. Otherwise the next ``learn`` starts new episodes
         """
-        own = self.replay_buffer
-        loaded = replay.adopt(load_from_pkl(path, self.verbose), own, self._make_buffer)
+        own = self._ensure_buffer()
+        loaded = replay.adopt(saving.read_pickle(path), own, self._make_buffer)
         if isinstance(loaded, HerReplayBuffer):
             loaded.env = self.env
         loaded.device, loaded.handle_timeout_termination = self.device, own.handle_timeout_termination

@@ -7,6 +7,11 @@ import torch as th
 
 from sb3_hodgeflow.common.spaces import not_finite
 
+#: A value to log. With autograd it stays a tensor, so that nothing waits for a GPU.
+Scalar = float | th.Tensor
+# Where a fused optimiser obeys `grad_scale` and `found_inf`. On MPS it ignores them.
+_GUARDED_DEVICES = ("cpu", "cuda")
+
 
 def make_optimizer(
     parameters: Iterable[th.nn.Parameter], learning_rate: float, kind: Any, kwargs: dict[str, Any]
@@ -27,7 +32,7 @@ class GuardedSteps:
     :param step: the environment step, for the error message
     """
 
-    def __init__(self, max_grad_norm: float, step: int) -> None:
+    def __init__(self, max_grad_norm: float, step: int | None = None) -> None:
         self._max_grad_norm, self._step = max_grad_norm, step
         self._checks: list[tuple[str, th.Tensor]] = []
         self._poison: Any = 0.0  # Stays 0 while all is finite, then NaN.
@@ -47,7 +52,8 @@ class GuardedSteps:
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
         norm = th.nn.utils.get_total_norm(gradients)
         self.require_finite(f"gradient of the {what}", norm)
-        if all(group.get("fused") for group in optimizer.param_groups):
+        fused = type(optimizer) in (th.optim.Adam, th.optim.AdamW) and all(g["fused"] for g in optimizer.param_groups)
+        if fused and norm.device.type in _GUARDED_DEVICES:
             optimizer.grad_scale = ((norm + 1e-6) / self._max_grad_norm).clamp(min=1.0).float()
             optimizer.found_inf = self._poison.isnan().float()
             try:

@@ -1,86 +1,133 @@
 """What HFPS adds to a TD learner: fit the potential, then gate the TD error."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch as th
-from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
-from sb3_hodgeflow.common.optimization import GuardedSteps
-from sb3_hodgeflow.common.schedules import learning_rate_schedule
-from sb3_hodgeflow.common.td_learner import Potentials, Statistics, TDLearner
+from sb3_hodgeflow.common.buffers import Observations
+from sb3_hodgeflow.common.optimization import GuardedSteps, Scalar
+from sb3_hodgeflow.common.spaces import map_observations
 from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS, apply_differential
 from sb3_hodgeflow.hodge.gate import gate, rms
 
+_MODEL_SETTINGS = ("topo_weight", "gate_power", "td_clip", "potential_steps", "max_rescale", "differential")
 
-class PotentialLearner(TDLearner):
-    """Mixin for a TD learner whose policy has ``potential_net`` and ``potential_optimizer``. See ``HFPS``."""
 
-    topo_weight: float
-    gate_power: float
-    potential_steps: int
-    potential_learning_rate: Any
-    max_rescale: float
-    differential: str
+class GateStatistics(NamedTuple):
+    """One update's ``hodge/*`` values. With ``potential_steps=0`` there is only the first."""
 
-    def _check_hyperparameters(self) -> None:
-        super()._check_hyperparameters()
-        self.topo_weight = check_range("topo_weight", self.topo_weight, 0, 1)
-        self.gate_power = check_range("gate_power", self.gate_power, 0)
-        self.potential_steps = check_count("potential_steps", self.potential_steps, 0)
-        self.max_rescale = check_range("max_rescale", self.max_rescale, 1)
+    td_norm: Scalar
+    integrable_norm: Scalar | None = None
+    residual_norm: Scalar | None = None
+    residual_norm_unfitted: Scalar | None = None
+    quality: Scalar | None = None
+    effective_weight: Scalar | None = None
+    potential_loss: Scalar | None = None
+
+    def tags(self) -> dict[str, Scalar]:
+        """The values by their TensorBoard tags."""
+        return {tag: value for tag, value in zip(_TAGS, self, strict=True) if value is not None}
+
+
+_TAGS = [f"hodge/{name}" for name in GateStatistics._fields]
+
+
+@dataclass(frozen=True)
+class PotentialGate:
+    """A potential network and the gate, for any TD learner: call it with a TD error, and step along the result.
+
+    The settings mean what they do in ``HFPS``. To change one, use ``dataclasses.replace``.
+
+    :param network: maps n observations to n potentials
+    :param optimizer: steps the network
+    """
+
+    network: th.nn.Module
+    optimizer: th.optim.Optimizer
+    topo_weight: float = 0.5
+    gate_power: float = 2.0
+    td_clip: float = 10.0
+    potential_steps: int = 1
+    max_rescale: float = 2.0
+    differential: str = "plain"
+    max_grad_norm: float = 10.0
+    residual_pessimism: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_range("topo_weight", self.topo_weight, 0, 1)
+        check_range("gate_power", self.gate_power, 0)
+        check_range("td_clip", self.td_clip, 0, open_low=True)
+        check_count("potential_steps", self.potential_steps, 0)
+        check_range("max_rescale", self.max_rescale, 1)
         check_choice("differential", self.differential, DIFFERENTIALS)
+        check_range("max_grad_norm", self.max_grad_norm, 0, open_low=True)
+        check_range("residual_pessimism", self.residual_pessimism, 0, 1e30)
 
-    def _setup_lr_schedule(self) -> None:
-        super()._setup_lr_schedule()
-        rate = self.potential_learning_rate
-        self._potential_schedule = None if rate is None else learning_rate_schedule("potential_learning_rate", rate)
+    @classmethod
+    def _of(cls, model: Any, residual_pessimism: float = 0.0) -> "PotentialGate":
+        """The gate of one of our models, whose settings are its attributes: saved with it, and open to callbacks."""
+        settings = {name: getattr(model, name) for name in (*_MODEL_SETTINGS, "max_grad_norm")}
+        policy = model.policy
+        return cls(policy.potential_net, policy.potential_optimizer, **settings, residual_pessimism=residual_pessimism)
 
-    def _set_learning_rates(self) -> None:
-        super()._set_learning_rates()
-        schedule = self._potential_schedule or self.lr_schedule
-        update_learning_rate(self.policy.potential_optimizer, schedule(self._current_progress_remaining))
+    def __call__(
+        self,
+        td_error: th.Tensor,
+        observations: Observations,
+        next_observations: Observations,
+        discounts: th.Tensor | float,
+        terminated: th.Tensor | float = 0.0,
+        steps: GuardedSteps | None = None,
+    ) -> tuple[th.Tensor, GateStatistics]:
+        """Fit the potential to n TD errors. Return δ_eff, in the shape of ``td_error``, and the values to log.
 
-    def _steer(
-        self, clipped: th.Tensor, potentials: Potentials, discounts: Any, terminated: th.Tensor, steps: GuardedSteps
-    ) -> tuple[th.Tensor, Statistics]:
-        if self.potential_steps == 0:
-            return clipped, {"hodge/td_norm": rms(clipped)}
+        :param discounts: γ, or one for each transition
+        :param steps: for this package's learners, which check a whole round of updates for NaN at once
+        """
+        limit, guard = self.td_clip, steps or GuardedSteps(self.max_grad_norm)
+        if steps is None:
+            guard.require_finite("TD error", td_error)
+        clipped = td_error.detach().flatten().clamp(-limit, limit)
+        effective, statistics = clipped, GateStatistics(rms(clipped))
+        if self.potential_steps:
+            both = map_observations(lambda *parts: th.cat(parts).detach(), observations, next_observations)
+            gamma, ended = (part.flatten() if isinstance(part, th.Tensor) else part for part in (discounts, terminated))
 
-        def differential() -> th.Tensor:
-            return apply_differential(self.differential, *potentials(self.policy.potential_net), discounts, terminated)
+            def differential() -> th.Tensor:
+                potential, next_potential = self.network(both).flatten().chunk(2)
+                return apply_differential(self.differential, potential, next_potential, gamma, ended)
 
-        for step in range(self.potential_steps):
-            du = differential()
-            if step == 0:
-                unfitted = du.detach()
-            loss = (du - clipped).square().mean()
-            steps.step(self.policy.potential_optimizer, loss, "potential network")
-        with th.no_grad():
-            return self._gate(clipped, differential(), unfitted, loss.detach())
+            # K steps on mean (du − δ_clip)².
+            with th.enable_grad():
+                for step in range(int(self.potential_steps)):
+                    du = differential()
+                    if step == 0:
+                        unfitted = rms(clipped - du.detach().clamp(-limit, limit))
+                    loss = (du - clipped).square().mean()
+                    guard.step(self.optimizer, loss, "potential network")
 
-    def _gate(self, clipped: Any, du: Any, unfitted_du: Any, potential_loss: Any) -> tuple[Any, Statistics]:
-        """Return δ_eff and the ``hodge/*`` tags, for tensors or NumPy arrays."""
-        limit = self.td_clip
-        gated = gate(
-            clipped,
-            du.clip(-limit, limit),
-            topo_weight=self.topo_weight,
-            gate_power=self.gate_power,
-            max_rescale=self.max_rescale,
-        )
-        return gated.td_error, {
-            "hodge/td_norm": gated.td_norm,
-            "hodge/integrable_norm": gated.integrable_norm,
-            "hodge/residual_norm": gated.residual_norm,
-            "hodge/residual_norm_unfitted": rms(clipped - unfitted_du.clip(-limit, limit)),
-            "hodge/quality": gated.quality,
-            "hodge/effective_weight": gated.effective_weight,
-            "hodge/potential_loss": potential_loss,
-        }
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_potential_schedule"]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer", "policy.potential_optimizer"], []
+            # Mix the integrable part in, as far as it explains the TD error.
+            with th.no_grad():
+                integrable = differential().clamp(-limit, limit)
+            gated = gate(
+                clipped,
+                integrable,
+                topo_weight=self.topo_weight,
+                gate_power=self.gate_power,
+                max_rescale=self.max_rescale,
+            )
+            effective = gated.td_error - self.residual_pessimism * (clipped - integrable).abs()
+            statistics = GateStatistics(
+                gated.td_norm,
+                gated.integrable_norm,
+                gated.residual_norm,
+                unfitted,
+                gated.quality,
+                gated.effective_weight,
+                loss.detach(),
+            )
+        if steps is None:
+            guard.finish()
+        return effective.view_as(td_error), statistics

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.her import HerReplayBuffer
 
@@ -42,15 +43,15 @@ def end_episodes(buffer: ReplayBuffer) -> None:
             buffer.timeouts[buffer.pos - 1, running] = 1.0
 
 
-def warn_if_too_large(buffer: ReplayBuffer) -> None:
-    if isinstance(buffer, TransitionBuffer):  # SB3's classes warn by themselves.
-        needed, available = sum(array.nbytes for array in buffer.arrays()), psutil.virtual_memory().available
-        if needed > available:
-            warnings.warn(
-                f"The full replay buffer needs {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is "
-                "available. Lower buffer_size",
-                stacklevel=2,
-            )
+def warn_if_too_large(small: TransitionBuffer, buffer_size: int) -> None:
+    """Judge by a ``small`` buffer of the same kind."""
+    needed = sum(array.nbytes for array in small.arrays()) / small.dones.size * buffer_size
+    if needed > (available := psutil.virtual_memory().available):
+        warnings.warn(
+            f"The full replay buffer needs {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is "
+            "available. Lower buffer_size",
+            stacklevel=2,
+        )
 
 
 def adopt(loaded: Any, own: ReplayBuffer, make_buffer: Callable[[int], Any]) -> ReplayBuffer:
@@ -79,6 +80,8 @@ def _check_fits(loaded: Any, own: ReplayBuffer) -> None:
             f"The file holds a {type(loaded).__name__}, and this model uses a {type(own).__name__}: "
             "load it into the algorithm, and with the replay_buffer_class, that saved it"
         )
+    if convertible and isinstance(own.action_space, spaces.Box):
+        raise ValueError("The file holds SB3's own buffer, whose Box actions are scaled to [-1, 1]. Go on without it")
     if loaded.n_envs != own.n_envs:
         raise ValueError(
             f"The replay buffer was filled by {loaded.n_envs} environment(s), and the model has n_envs={own.n_envs}. "

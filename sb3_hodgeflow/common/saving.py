@@ -4,17 +4,20 @@ import difflib
 import inspect
 import io
 import json
+import pickle
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch as th
 from stable_baselines3.common.save_util import open_path
 
 from sb3_hodgeflow._files import atomic_write
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 
 PathOrFile = str | Path | io.BufferedIOBase
 
@@ -60,11 +63,41 @@ def check_header(header: dict[str, Any], algorithm: str) -> None:
         raise ValueError(f"{algorithm} cannot load this file: it was saved by {saved_by}. Use {saved_by}.load()")
 
 
-def check_overrides(names: Iterable[str], header: dict[str, Any], cls: type) -> None:
-    """SB3 turns any keyword of ``load`` into an attribute, so a misspelt one would do nothing."""
-    known = {*header, *inspect.signature(cls).parameters, "stats_window_size"} - {"policy", "args", "kwargs"}
+def numpy_scalars_allowed() -> AbstractContextManager[None]:
+    """Lets PyTorch read an optimiser's state that holds NumPy numbers, from a schedule or from ``optimizer_kwargs``."""
+    rebuild = np.float64(0).__reduce__()[0]
+    kinds = [np.dtype, *{type(np.dtype(code)) for code in "?efdbhilq"}]
+    wanted: list[Any] = [*((rebuild, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")), *kinds]
+    return th.serialization.safe_globals([item for item in wanted if item not in th.serialization.get_safe_globals()])
+
+
+def read_pickle(path: PathOrFile) -> Any:
+    file = open_path(path, "r", suffix="pkl")
+    try:
+        return pickle.load(file)
+    except (pickle.UnpicklingError, EOFError, ValueError, IndexError, KeyError, OverflowError) as error:
+        raise ValueError(f"{path} is damaged, or is not a replay buffer ({error}). Save it again") from error
+    finally:
+        if isinstance(path, (str, Path)):
+            file.close()
+
+
+def constructor_arguments(cls: type) -> set[str]:
+    """The keywords that ``cls`` takes, including those that it passes on to its bases."""
+    names: set[str] = set()
+    for kind in cls.__mro__:
+        if "__init__" in vars(kind):
+            parameters = list(inspect.signature(vars(kind)["__init__"]).parameters.values())[1:]
+            names |= {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+            if parameters and parameters[-1].kind is not inspect.Parameter.VAR_KEYWORD:
+                break
+    return names
+
+
+def describe_unknown(names: Iterable[str], known: set[str], cls: type) -> str | None:
+    """The first of ``names`` that is not known, with the nearest that is."""
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"See the arguments of {cls.__name__}"
-            raise ValueError(f"{cls.__name__}.load() has no setting {name!r} to override. {hint}")
+            close = difflib.get_close_matches(name, sorted(known), n=1)
+            return f"{name!r}. " + (f"Did you mean {close[0]!r}?" if close else f"See the arguments of {cls.__name__}")
+    return None

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule
+from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, LinearSchedule
 
 from sb3_hodgeflow._checks import check_range
 
@@ -14,7 +14,7 @@ _LARGEST = 1e30
 def learning_rate_schedule(name: str, value: Any) -> Schedule:
     if callable(value):
         check_range(f"{name}(1.0)", float(value(1.0)), 0, _LARGEST)
-        return value
+        return FloatSchedule(value)  # A NumPy scalar in an optimiser's state would not load.
     if isinstance(value, str):
         with suppress(ValueError):
             # YAML reads 1e-3 as text, and the Zoo converts only the names that it knows.

@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_hodgeflow._checks import check_count
+from sb3_hodgeflow.runtime.spaces import Actions, Observations
+
+MAX_LEVELS = 10_000
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -17,6 +22,58 @@ def check_observation_space(space: spaces.Space) -> None:
             raise ValueError(
                 f"Observations must be a Box, Discrete, one-dimensional MultiDiscrete or MultiBinary, or a flat Dict "
                 f"of those, got {space}. Wrap the environment in gymnasium.wrappers.FlattenObservation"
+            )
+
+
+def parts_of(space: spaces.Space) -> dict[str | None, Any]:
+    """The parts of a Dict by their keys, or any other space under the key ``None``."""
+    return dict(space.items()) if isinstance(space, spaces.Dict) else {None: space}
+
+
+def has_images(space: spaces.Space) -> bool:
+    return any(map(is_image_space, parts_of(space).values()))
+
+
+def describe_observations(space: spaces.Space) -> Observations:
+    """An observation space, in the terms of ``runtime``."""
+    symbols, starts = [], []
+    for part in parts_of(space).values():
+        if isinstance(part, (spaces.Discrete, spaces.MultiDiscrete)):
+            symbols += np.ravel(part.n if isinstance(part, spaces.Discrete) else part.nvec).tolist()
+            starts += np.ravel(part.start).tolist()
+        else:
+            symbols, starts = symbols + [0] * math.prod(part.shape), starts + [0] * math.prod(part.shape)
+    return Observations({key: part.shape for key, part in parts_of(space).items()}, symbols, starts)
+
+
+def describe_actions(space: Any, action_levels: Any = 7) -> Actions:
+    """An action space, in the terms of ``runtime``. A Box gets ``action_levels``: one count, or one a dimension."""
+    size, continuous = math.prod(space.shape), isinstance(space, spaces.Box)
+    if continuous:
+        low, high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
+        counts = [check_count("action_levels", count, 2) for count in np.ravel(action_levels).tolist()]
+        if len(counts) not in (1, size) or max(counts) > MAX_LEVELS:
+            raise ValueError(
+                f"action_levels must be one count of at most {MAX_LEVELS}, or {size} of them, got {action_levels!r}"
+            )
+        distinct = np.where(high > low, np.inf, 1) if space.dtype.kind == "f" else high - low + 1
+        levels = np.minimum(counts, distinct)
+    elif isinstance(space, spaces.MultiBinary):
+        low, high, levels = np.zeros(size), np.ones(size), np.full(size, 2)
+    else:
+        levels, low = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec), np.ravel(space.start)
+        high = low + levels - 1
+    return Actions(low.tolist(), high.tolist(), levels.astype(int).tolist(), continuous, space.shape, space.dtype.name)
+
+
+def check_shapes(observation: Any, space: spaces.Space, what: str, batch: tuple[int, ...] = ()) -> None:
+    """NumPy would broadcast a wrongly shaped observation. Axes of length 1 do no harm, and may differ."""
+    for key, part in parts_of(space).items():
+        given = np.shape(observation if key is None else observation[key])
+        if [n for n in given if n != 1] != [n for n in (*batch, *part.shape) if n != 1]:
+            name = what if key is None else f"{what} {key!r}"
+            raise ValueError(
+                f"The {name} has shape {given}, and its space says {(*batch, *part.shape)}: make them agree"
             )
 
 

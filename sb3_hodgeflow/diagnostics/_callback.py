@@ -15,15 +15,14 @@ from sb3_hodgeflow._checks import check_choice, check_count, check_range
 from sb3_hodgeflow.common.buffers import Transitions
 from sb3_hodgeflow.common.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.common.networks import PotentialNetwork
+from sb3_hodgeflow.common.potential import PotentialGate
 from sb3_hodgeflow.common.replay import as_transitions
 from sb3_hodgeflow.common.spaces import map_observations
 from sb3_hodgeflow.diagnostics._td import borrowed, has_td_error, td_error
-from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS, apply_differential
-from sb3_hodgeflow.hodge.gate import gate, rms
+from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
 
 _RECENT_STEPS = 2048  # kept for on-policy algorithms, whose own rollouts can be as short as five steps
 _LONG_EPISODE = 1000
-_MAX_GRAD_NORM = 10.0
 
 
 class ResidualCallback(BaseCallback):
@@ -93,7 +92,14 @@ class ResidualCallback(BaseCallback):
             self.potential_net = PotentialNetwork(
                 space, model.action_space, extractor, extractor.features_dim, self._net_arch
             ).to(model.device)
-        self._optimizer = th.optim.Adam(self.potential_net.parameters(), self._learning_rate)
+        self.gate = PotentialGate(
+            self.potential_net,
+            th.optim.Adam(self.potential_net.parameters(), self._learning_rate),
+            topo_weight=0.0,
+            td_clip=self._td_clip,
+            potential_steps=self._potential_steps,
+            differential=self._differential,
+        )
 
     def _next_seed(self) -> int:
         return int(self._rng.integers(2**31))
@@ -141,29 +147,10 @@ class ResidualCallback(BaseCallback):
         return as_transitions(model.replay_buffer.sample(self._batch_size, env=model._vec_normalize_env), model.gamma)
 
     def _update(self, batch: Transitions) -> None:
-        limit, discounts = self._td_clip, batch.discounts * (1 - batch.terminated)
+        discounts = batch.discounts * (1 - batch.terminated)
         error = td_error(
             self.model, batch.observations, batch.actions, batch.rewards, batch.next_observations, discounts
         )
-        clipped = error.clamp(-limit, limit)
-        both = map_observations(lambda *parts: th.cat(parts), batch.observations, batch.next_observations)
-
-        def differential() -> th.Tensor:
-            potential, next_potential = self.potential_net(both).flatten().chunk(2)
-            return apply_differential(self._differential, potential, next_potential, batch.discounts, batch.terminated)
-
-        for step in range(self._potential_steps):
-            du = differential()
-            if step == 0:
-                unfitted = rms(clipped - du.detach().clamp(-limit, limit))
-            loss = (du - clipped).square().mean()
-            self._optimizer.zero_grad()
-            loss.backward()
-            th.nn.utils.clip_grad_norm_(self.potential_net.parameters(), _MAX_GRAD_NORM)
-            self._optimizer.step()
-        with th.no_grad():
-            gated = gate(clipped, differential().clamp(-limit, limit), topo_weight=0, gate_power=1, max_rescale=1)
-        tags = {**gated._asdict(), "residual_norm_unfitted": unfitted, "potential_loss": loss.detach()}
-        del tags["td_error"]
-        for name, value in tags.items():
-            self.logger.record_mean(f"hodge/{name}", float(value))
+        _, statistics = self.gate(error, batch.observations, batch.next_observations, batch.discounts, batch.terminated)
+        for tag, value in statistics.tags().items():
+            self.logger.record_mean(tag, float(value))

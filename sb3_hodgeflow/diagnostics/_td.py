@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_hodgeflow.common.networks import best_levels, value_of
+from sb3_hodgeflow.common.spaces import describe_actions
+
 
 @contextmanager
 def borrowed(model: Any, seed: int) -> Iterator[None]:
@@ -30,11 +33,15 @@ def borrowed(model: Any, seed: int) -> Iterator[None]:
 
 
 def has_td_error(model: Any) -> bool:
-    """Whether the model has a value function that ``td_error`` knows, which depends on one observation."""
+    """Whether the model has a value function that ``td_error`` knows, which reads one plain observation."""
     policy = model.policy
     recurrent = any(isinstance(module, th.nn.RNNBase | th.nn.RNNCellBase) for module in policy.modules())
-    return not recurrent and any(
-        hasattr(policy, name) for name in ("q_net_target", "quantile_net_target", "critic_target", "predict_values")
+    return (
+        not recurrent
+        and not getattr(policy, "encodes", False)
+        and any(
+            hasattr(policy, name) for name in ("q_net_target", "quantile_net_target", "critic_target", "predict_values")
+        )
     )
 
 
@@ -53,7 +60,7 @@ def td_error(
     elif hasattr(policy, "critic_target"):
         value, next_value = _critic_values(model, observations, actions.float(), following)
     else:
-        value, next_value = _action_values(model, observations, actions.long(), following)
+        value, next_value = _action_values(model, observations, actions, following)
     return rewards + discounts * next_value.flatten() - value.flatten()
 
 
@@ -64,9 +71,10 @@ def _action_values(model: Any, observations: Any, actions: th.Tensor, following:
         return getattr(model.policy, f"q_net{suffix}")(inputs)
 
     target = q_values("_target", following)
-    best = (q_values("", following) if getattr(model, "double_q", False) else target).argmax(dim=1, keepdim=True)
-    taken = actions.view(-1, 1) - int(model.action_space.start)
-    return q_values("", observations).gather(1, taken), target.gather(1, best)
+    choices = getattr(model.policy, "actions", None) or describe_actions(model.action_space)
+    best = best_levels(q_values("", following) if getattr(model, "double_q", False) else target, choices)
+    taken = th.as_tensor(choices.nearest(actions.cpu().numpy()), device=best.device)
+    return value_of(q_values("", observations), taken, choices), value_of(target, best, choices)
 
 
 def _critic_values(model: Any, observations: Any, actions: th.Tensor, following: Any) -> tuple[th.Tensor, th.Tensor]:

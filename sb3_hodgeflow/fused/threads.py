@@ -3,20 +3,18 @@
 from functools import cache
 from typing import Any
 
-import torch as th
 from threadpoolctl import ThreadpoolController
 
 
 @cache
 def _pools() -> list[Any]:
-    return ThreadpoolController().lib_controllers
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class one_thread:
-    """Context in which BLAS and OpenMP use one thread. It costs a tenth of ``threadpool_limits``."""
+    """Context in which BLAS uses one thread. It costs a tenth of ``threadpool_limits``."""
 
     def __enter__(self) -> None:
-        th.get_num_threads()  # PyTorch sets OpenMP's count on its first use in a thread, which must come first.
         # A pool that is at 1 is left alone, so that concurrent users cannot "restore" each other's limit.
         self._limited = [(pool, count) for pool in _pools() if (count := pool.get_num_threads() or 1) > 1]
         for pool, _ in self._limited:

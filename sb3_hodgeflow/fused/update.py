@@ -1,167 +1,202 @@
-"""One update without autograd. It follows ``QLearner._update`` and ``PotentialLearner._steer`` step by step."""
+"""The compiled update, which follows ``HFPS._update`` and ``PotentialGate`` step by step, and the choice of an action."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from sb3_hodgeflow.common.buffers import TransitionBuffer, Transitions
-from sb3_hodgeflow.common.replay import as_transitions
-from sb3_hodgeflow.common.spaces import check_finite, not_finite
-from sb3_hodgeflow.common.td_learner import Statistics
-from sb3_hodgeflow.fused.adam import FlatAdam
-from sb3_hodgeflow.fused.encoding import Encoder
-from sb3_hodgeflow.fused.mlp import FlatMLP, Pass, aligned_zeros
-from sb3_hodgeflow.fused.support import NetworkWatch, layers_of
-from sb3_hodgeflow.fused.threads import one_thread
-from sb3_hodgeflow.hodge.differentials import differential_coefficients
-from sb3_hodgeflow.hodge.gate import rms
+from sb3_hodgeflow.fused import records as r
+from sb3_hodgeflow.fused.features import advance, sample, scale
+from sb3_hodgeflow.fused.jit import entry_point, kernel
+from sb3_hodgeflow.fused.mlp import adam, backward, forward, output_error
+from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
+from sb3_hodgeflow.hodge.gate import EPSILON, SHARPNESS
+
+_DE_RHAM, _BELLMAN = DIFFERENTIALS.index("de_rham"), DIFFERENTIALS.index("bellman")
 
 
-class FusedUpdate:
-    """Acts and learns on the memory of ``policy``, for which ``find_obstacle`` has found nothing."""
+@kernel
+def _clip(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
 
-    def __init__(self, policy: Any) -> None:
-        self._policy, self._networks = policy, dict(policy._modules)
-        self._encode, self._shape = Encoder(policy.observation_space), policy.observation_space.shape
-        self._first_action, self._dueling = int(policy.action_space.start), policy.q_net.dueling
-        self._q, self._target = FlatMLP(layers_of(policy.q_net)), FlatMLP(layers_of(policy.q_net_target))
-        self._q_adam = FlatAdam(self._q, policy.optimizer)
-        self._has_potential = "potential_net" in self._networks
-        if self._has_potential:
-            self._potential = FlatMLP(layers_of(policy.potential_net))
-            self._potential_adam = FlatAdam(self._potential, policy.potential_optimizer)
-        self._watches = {name: NetworkWatch(network) for name, network in self._networks.items()}
-        self._batch_size = 0
 
-    def can_act(self, policy: Any) -> bool:
-        return policy is self._policy and policy._modules == self._networks and self._watches["q_net"].unchanged()
+@kernel
+def _greedy(outputs: np.ndarray, counts: np.ndarray, dueling: int, levels: np.ndarray) -> None:
+    """The level with the highest output, in each dimension of the action."""
+    for i in range(len(outputs)):
+        start = dueling
+        for d in range(len(counts)):
+            best, highest = 0, outputs[i, start]
+            for j in range(1, counts[d]):
+                if outputs[i, start + j] > highest:
+                    best, highest = j, outputs[i, start + j]
+            levels[i, d], start = best, start + counts[d]
 
-    def holds_weights(self) -> bool:
-        """The part of :meth:`can_act` that is cheap enough for every step. The rest waits for the next update."""
-        return self._watches["q_net"].same_memory()
 
-    def is_current(self, model: Any) -> bool:
-        """Whether the networks and optimisers that the next update uses still are views of these arrays."""
-        policy, watches = model.policy, self._watches
-        if not (self.can_act(policy) and watches["q_net_target"].unchanged()):
+@kernel
+def _q_value(outputs: np.ndarray, i: int, counts: np.ndarray, dueling: int, levels: np.ndarray) -> float:
+    """Q = the mean over dimensions of the level's output, or with a dueling head of V + A − mean A."""
+    total, start, check = 0.0, dueling, 0.0
+    for d in range(len(counts)):
+        mean = 0.0
+        for j in range(counts[d]):
+            mean += outputs[i, start + j]
+        check += mean
+        total += outputs[i, start + levels[i, d]] + (outputs[i, 0] - mean / counts[d] if dueling else 0.0)
+        start += counts[d]
+    return total / len(counts) if math.isfinite(check) else np.nan
+
+
+@kernel
+def _differential(potential: r.Mlp, batch: r.Batch, limit: float) -> float:
+    """Write du = a u(s′) − b u(s) into the batch, and return ‖δ_clip − clip(du)‖."""
+    values, n, squares = batch.values, len(batch.levels), 0.0
+    u = forward(potential, np.int64(r.WEIGHTS), batch.inputs)
+    for i in range(n):
+        values[r.DU, i] = values[r.SLOPE_BEFORE, i] * u[i, 0] + values[r.SLOPE_AFTER, i] * u[n + i, 0]
+        squares += (values[r.TD_ERROR, i] - _clip(np.float64(values[r.DU, i]), limit)) ** 2
+    return math.sqrt(squares / n)
+
+
+@kernel
+def _fit_potential(potential: r.Mlp, batch: r.Batch, numbers: np.ndarray, results: np.ndarray) -> bool:
+    """K Adam steps on mean (du − δ_clip)²."""
+    values, n, kind = batch.values, len(batch.levels), numbers[r.DIFFERENTIAL]
+    for i in range(n):
+        discount = values[r.DISCOUNT, i]
+        values[r.SLOPE_BEFORE, i] = -discount if kind == _DE_RHAM else -1.0
+        values[r.SLOPE_AFTER, i] = discount * (1 - values[r.TERMINATED, i]) if kind == _BELLMAN else 1.0
+    results[r.UNFITTED_NORM] = _differential(potential, batch, numbers[r.TD_CLIP])
+    for _ in range(int(numbers[r.POTENTIAL_STEPS])):
+        error, loss = output_error(potential, 2 * n), 0.0
+        for i in range(n):
+            miss = values[r.DU, i] - values[r.TD_ERROR, i]
+            error[i, 0] = 2 / n * miss * values[r.SLOPE_BEFORE, i]
+            error[n + i, 0] = 2 / n * miss * values[r.SLOPE_AFTER, i]
+            loss += miss * miss / n
+        backward(potential, batch.inputs)
+        if not adam(potential, numbers[r.MAX_GRAD_NORM], numbers[r.POTENTIAL_ADAM :]):
             return False
-        return self._q_adam.is_current(policy.optimizer) and (
-            not (self._has_potential and model.potential_steps)
-            or (watches["potential_net"].unchanged() and self._potential_adam.is_current(policy.potential_optimizer))
-        )
-
-    def act_once(self, observation: np.ndarray, step: int | None = None) -> np.ndarray:
-        """The greedy action, in an array of shape (1,), for one observation that is known to be sound."""
-        outputs = self._q(self._encode(observation, 1).ravel()).tolist()
-        if not math.isfinite(sum(outputs)):
-            raise not_finite("Q-value", step)
-        if self._dueling:
-            del outputs[0]
-        return np.array([outputs.index(max(outputs)) + self._first_action])
-
-    def act(self, observation: Any) -> np.ndarray | None:
-        """Greedy actions, or ``None`` for anything irregular, which the PyTorch policy then handles or refuses."""
-        if not isinstance(observation, (np.ndarray, np.integer, int)):
-            return None
-        observation = np.asarray(observation)
-        single = observation.shape == self._shape
-        if not (single or (observation.shape[1:] == self._shape and observation.size)):
-            return None
-        check_finite(observation, "observation given to predict()")
-        if single or len(observation) == 1:
-            return self.act_once(observation).reshape(() if single else 1)
-        with one_thread():
-            outputs = self._q(self._encode(observation, len(observation)))
-        check_finite(outputs, "Q-value")
-        return outputs[:, int(self._dueling) :].argmax(1) + self._first_action
-
-    def update_target(self, tau: float) -> None:
-        target = self._target.values
-        target *= 1.0 - tau
-        target += tau * self._q.values
-
-    def update(self, model: Any, batch_size: int) -> Statistics:
-        batch = _sample(model, batch_size)
-        n = len(batch.rewards)
-        if n != self._batch_size:
-            self._allocate(n)
-        inputs, next_inputs = self._encode(batch.observations, n), self._encode(batch.next_observations, n)
-
-        # The TD error. Actions are indices into the flattened (n, actions) arrays.
-        target = self._q_values(self._target_pass.forward(next_inputs))
-        chooser = self._q_values(self._q_pass.forward(next_inputs)) if model.double_q else target
-        next_values = target.take(chooser.argmax(1) + self._row_starts)
-        taken = batch.actions.reshape(n).astype(np.intp, copy=False) + self._action_offsets
-        q_values = self._q_values(self._q_pass.forward(inputs)).take(taken)
-        td_error = batch.rewards + batch.discounts * (1.0 - batch.terminated) * next_values - q_values
-        check_finite(td_error, "TD error", model.num_timesteps)
-        effective = clipped = np.minimum(np.maximum(td_error, -model.td_clip), model.td_clip)
-
-        # Fit the potential, and gate.
-        statistics: Statistics = {}
-        if self._has_potential and model.potential_steps > 0:
-            both = np.concatenate((inputs, next_inputs))
-            effective, statistics = model._gate(clipped, *self._fit_potential(model, both, batch, clipped))
-        elif self._has_potential:
-            statistics = {"hodge/td_norm": rms(clipped)}
-
-        # Step Q.
-        error = self._q_error
-        error.fill(0.0)
-        slopes = effective * (-1.0 / n)
-        error.put(taken, slopes)
-        if self._dueling:
-            error = np.concatenate((slopes[:, None], error - slopes[:, None] * self._mean), axis=1)
-        self._q_pass.backward(error)
-        self._q_adam.step(model.max_grad_norm, "Q-network", model.num_timesteps)
-        statistics["train/loss"] = 0.5 * float(effective.dot(effective)) / n
-        return {tag: float(value) for tag, value in statistics.items()}
-
-    def _fit_potential(
-        self, model: Any, both: np.ndarray, batch: Transitions, clipped: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, float]:
-        """Return du after and before the K steps, and the last step's loss."""
-        n = len(clipped)
-        # du is the sum of the two rows of signs × (u(s), u(s′)).
-        signs = self._signs
-        a, b = differential_coefficients(model.differential, batch.discounts, batch.terminated)
-        signs[0], signs[1] = -b, a
-        slopes = signs * (2.0 / n)
-
-        def differential() -> np.ndarray:
-            terms = signs * self._potential_pass.forward(both).reshape(2, n)
-            return terms[0] + terms[1]
-
-        du = unfitted = differential()
-        for _ in range(model.potential_steps):
-            error = du - clipped
-            self._potential_pass.backward((slopes * error).reshape(-1, 1))
-            self._potential_adam.step(model.max_grad_norm, "potential network", model.num_timesteps)
-            du = differential()
-        return du, unfitted, float(error.dot(error)) / n
-
-    def _q_values(self, outputs: np.ndarray) -> np.ndarray:
-        if not self._dueling:
-            return outputs
-        advantages = outputs[:, 1:]
-        return advantages + (outputs[:, 0] - advantages.dot(self._mean))[:, None]
-
-    def _allocate(self, n: int) -> None:
-        actions = int(self._policy.action_space.n)
-        self._batch_size = n
-        self._q_pass, self._target_pass = Pass(self._q, n), Pass(self._target, n)
-        self._q_error, self._row_starts = aligned_zeros(n, actions), np.arange(n) * actions
-        self._action_offsets = self._row_starts - self._first_action
-        self._mean = np.full(actions, 1.0 / actions, dtype=np.float32)
-        if self._has_potential:
-            self._potential_pass, self._signs = Pass(self._potential, 2 * n), aligned_zeros(2, n)
+        results[r.RESIDUAL_NORM], results[r.POTENTIAL_LOSS] = _differential(potential, batch, numbers[r.TD_CLIP]), loss
+    return True
 
 
-def _sample(model: Any, batch_size: int) -> Transitions:
-    buffer = model.replay_buffer
-    if type(buffer) is TransitionBuffer and "sample" not in vars(buffer):
-        return buffer.sample_arrays(batch_size, model._vec_normalize_env)
-    batch = as_transitions(buffer.sample(batch_size, env=model._vec_normalize_env), model.gamma)
-    arrays = [np.asarray(part) for part in batch]
-    return Transitions(*arrays[:3], *(array.astype(np.float32) for array in arrays[3:]))
+@kernel
+def _gate(values: np.ndarray, numbers: np.ndarray, results: np.ndarray) -> None:
+    """λ = λ_max q^p; δ_raw = δ_clip − λ δ_res; δ_eff = δ_raw · min(cap, ‖δ_clip‖ / ‖δ_raw‖) − β |δ_res|."""
+    n, td_norm = values.shape[1], results[r.TD_NORM]
+    quality = 1 - min(results[r.RESIDUAL_NORM] / (td_norm + EPSILON), 1.0)
+    weight, integrable_squares, raw_squares = numbers[r.TOPO_WEIGHT] * quality ** numbers[r.GATE_POWER], 0.0, 0.0
+    for i in range(n):
+        integrable = _clip(np.float64(values[r.DU, i]), numbers[r.TD_CLIP])
+        values[r.DU, i] = values[r.TD_ERROR, i] - integrable  # From here on, the residual.
+        values[r.TD_ERROR, i] -= weight * values[r.DU, i]
+        integrable_squares += integrable**2
+        raw_squares += values[r.TD_ERROR, i] ** 2
+    rescale = min(td_norm / (math.sqrt(raw_squares / n) + EPSILON), numbers[r.MAX_RESCALE])
+    for i in range(n):
+        values[r.TD_ERROR, i] = values[r.TD_ERROR, i] * rescale - numbers[r.PESSIMISM] * abs(values[r.DU, i])
+    results[r.INTEGRABLE_NORM], results[r.QUALITY], results[r.WEIGHT] = (
+        math.sqrt(integrable_squares / n),
+        quality,
+        weight,
+    )
+
+
+@kernel
+def _q_error(error: np.ndarray, outputs: np.ndarray, batch: r.Batch, counts: np.ndarray, conservatism: float) -> None:
+    """∂ / ∂outputs of −mean(δ_eff Q), plus α (softmax(sharpness × Q) − the logged level) in each dimension."""
+    n, dueling = len(error), error.shape[1] - counts.sum()
+    share = 1 / (n * len(counts))
+    for i in range(n):
+        slope, start = -batch.values[r.TD_ERROR, i] * share, dueling
+        error[i, 0] = slope * len(counts)
+        for d in range(len(counts)):
+            end, spread = start + counts[d], -dueling * slope / counts[d]
+            highest, total = -np.inf, 0.0
+            for j in range(start, end):
+                error[i, j], highest = spread, max(highest, outputs[i, j])
+            error[i, start + batch.levels[i, d]] += slope - conservatism * share
+            if conservatism:
+                for j in range(start, end):
+                    outputs[i, j] = math.exp(max(SHARPNESS * (outputs[i, j] - highest), -40.0))
+                    total += outputs[i, j]
+                for j in range(start, end):
+                    error[i, j] += conservatism * share * outputs[i, j] / total
+            start = end
+
+
+@entry_point
+def update(
+    q: r.Mlp,
+    potential: r.Mlp,
+    layout: r.Layout,
+    replay: r.Replay,
+    batch: r.Batch,
+    counts: np.ndarray,
+    best: np.ndarray,
+    numbers: np.ndarray,
+    results: np.ndarray,
+    draws: np.ndarray,
+) -> int:
+    """One update. With no ``draws``, the caller has filled ``batch``."""
+    if len(draws) and not sample(replay, layout, numbers, draws, batch):
+        return r.BAD_SYMBOL
+    n, values, online, target = len(best), batch.values, np.int64(r.WEIGHTS), np.int64(r.TARGET)
+    states, next_states = batch.inputs[:n], batch.inputs[n:]
+    dueling = q.layers[-1, r.N_OUTPUTS] - counts.sum()
+
+    # δ = R + γ (1 − terminated) Q_target(s′, best action) − Q(s, a), clipped.
+    outputs = forward(q, online if numbers[r.DOUBLE_Q] else target, next_states)
+    _greedy(outputs, counts, dueling, best)
+    if numbers[r.DOUBLE_Q]:
+        outputs = forward(q, target, next_states)
+    for i in range(n):
+        ahead = values[r.DISCOUNT, i] * (1 - values[r.TERMINATED, i]) * _q_value(outputs, i, counts, dueling, best)
+        values[r.TD_ERROR, i] = values[r.REWARD, i] + ahead
+    outputs, squares, cut = forward(q, online, states), 0.0, 0
+    for i in range(n):
+        td_error = values[r.TD_ERROR, i] - _q_value(outputs, i, counts, dueling, batch.levels)
+        if not math.isfinite(td_error):
+            return r.BAD_TD_ERROR
+        clipped = values[r.TD_ERROR, i] = _clip(td_error, numbers[r.TD_CLIP])
+        squares, cut = squares + clipped**2, cut + (clipped != td_error)
+    results[r.TD_NORM], results[r.CLIPPED_SHARE] = math.sqrt(squares / n), cut / n
+
+    # Fit the potential, and gate.
+    if numbers[r.POTENTIAL_STEPS]:
+        if not _fit_potential(potential, batch, numbers, results):
+            return r.BAD_POTENTIAL_GRADIENT
+        _gate(values, numbers, results)
+
+    # Step Q.
+    results[r.LOSS] = 0.0
+    for i in range(n):
+        results[r.LOSS] += 0.5 * values[r.TD_ERROR, i] ** 2 / n
+    _q_error(output_error(q, n), outputs, batch, counts, numbers[r.CONSERVATISM])
+    backward(q, states)
+    return r.DONE if adam(q, numbers[r.MAX_GRAD_NORM], numbers[r.Q_ADAM :]) else r.BAD_Q_GRADIENT
+
+
+@entry_point
+def update_target(memory: np.ndarray, tau: float) -> None:
+    """target ← (1 − τ) target + τ online."""
+    target, online, keep, take = memory[r.TARGET], memory[r.WEIGHTS], np.float32(1 - tau), np.float32(tau)
+    for i in range(len(target)):
+        target[i] = keep * target[i] + take * online[i]
+
+
+@entry_point
+def act(
+    q: r.Mlp, layout: r.Layout, batch: r.Batch, counts: np.ndarray, states: np.ndarray, observations: np.ndarray
+) -> int:
+    """Move ``states`` on to the flattened ``observations``, and write their greedy levels into ``batch``."""
+    for i in range(len(states)):
+        if not advance(layout, states[i], observations[i], batch.features):
+            return r.BAD_SYMBOL
+        scale(states[i, 1:], layout.features, batch.inputs, i)
+    outputs, total = forward(q, np.int64(r.WEIGHTS), batch.inputs[: len(states)]), 0.0
+    for i in range(len(outputs)):
+        for j in range(outputs.shape[1]):
+            total += outputs[i, j]
+    _greedy(outputs, counts, outputs.shape[1] - counts.sum(), batch.levels)
+    return r.DONE if math.isfinite(total) else r.BAD_Q_VALUE

@@ -12,7 +12,7 @@ class MlpPolicy(QPolicy):
 
     def _build(self, lr_schedule: Schedule) -> None:
         super()._build(lr_schedule)
-        self.potential_net = PotentialNetwork(**self._update_features_extractor(self.net_args)).to(self.device)
+        self.potential_net = PotentialNetwork(**self._network_arguments()).to(self.device)
         self.potential_optimizer = self._make_optimizer(self.potential_net, lr_schedule)
 
 

@@ -6,6 +6,8 @@ The functions take NumPy arrays or PyTorch tensors alike. Norms are root mean sq
 from typing import Any, NamedTuple
 
 EPSILON = 1e-8
+#: Training from a log pulls softmax(SHARPNESS × Q) towards the logged action.
+SHARPNESS = 10.0
 
 
 class Gated(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 
-from sb3_hodgeflow.common.potential import PotentialLearner
 from sb3_hodgeflow.recurrent.learner import RecurrentQLearner
 from sb3_hodgeflow.recurrent.policies import HFPSCnnLstmPolicy, HFPSMlpLstmPolicy, HFPSMultiInputLstmPolicy
 
@@ -48,7 +47,7 @@ class R2D2(RecurrentQLearner):
         super().__init__(*args, **{**_R2D2_OPTIONS, "td_clip": math.inf, **kwargs})
 
 
-class RecurrentHFPS(PotentialLearner, RecurrentQLearner):
+class RecurrentHFPS(RecurrentQLearner):
     """R2D2 with the potential and gate of ``HFPS``, and their arguments. The potential reads the LSTM's output."""
 
     algorithm_name = "RecurrentHFPS"

@@ -76,8 +76,7 @@ class SequenceBuffer(TransitionBuffer):
         self.episode_steps = self._allocate((), np.int32)
         self.priorities = self._allocate((), np.float32)
         self.max_priority = 1.0
-        self._sampler = WeightedSampler(self.dones.size)
-        self._sampler_settings = self._sampling_settings()
+        self._reweigh_all()
 
     # Writing
 
@@ -114,7 +113,7 @@ class SequenceBuffer(TransitionBuffer):
 
     def reset(self) -> None:
         super().reset()
-        self._sampler = WeightedSampler(self.dones.size)
+        self._reweigh_all()
 
     def copy_steps(self, source: ReplayBuffer) -> None:
         assert isinstance(source, SequenceBuffer)
@@ -126,12 +125,20 @@ class SequenceBuffer(TransitionBuffer):
             )
         self.max_priority = source.max_priority
         super().copy_steps(source)
+        self._reweigh_all()
 
-    def _copy_extras(self, source: Any, source_row: int, row: int) -> None:
-        self.priorities[row] = source.priorities[source_row]
-        if self.states is not None:
-            self.states[row] = source.states[source_row]
-        self._reweigh(row * self.n_envs + np.arange(self.n_envs))
+    def _reweigh_all(self) -> None:
+        self._sampler, self._sampler_settings = WeightedSampler(self.dones.size), self._sampling_settings()
+        if self.size():
+            oldest, rows = self.usable_rows()
+            self._reweigh((oldest * self.n_envs + np.arange(rows * self.n_envs)) % self.dones.size)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_sampler": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._reweigh_all()
 
     # Reading
 
@@ -163,7 +170,7 @@ class SequenceBuffer(TransitionBuffer):
 
         current = _ranges(ends - lengths, counts)
         learned = step_cells[current]
-        rewards, reached, spans = self.n_step_returns(learned, env)
+        rewards, reached, spans = self.n_step_returns(learned, env, self.gamma, self.n_steps)
         return Sequences(
             states=None if self.states is None else take(self.states, burn_starts).transpose(1, 2, 0, 3),
             burn_in=burn_in,
@@ -180,10 +187,9 @@ class SequenceBuffer(TransitionBuffer):
         )
 
     def _sample_starts(self, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
-        oldest, rows = self.usable_rows()
+        oldest, _ = self.usable_rows()
         if self._sampler_settings != self._sampling_settings():  # The model has changed them since the steps came.
-            self._sampler_settings = self._sampling_settings()
-            self._reweigh((oldest * self.n_envs + np.arange(rows * self.n_envs)) % self.dones.size)
+            self._reweigh_all()
         if self._sampler.total() == 0:  # The buffer is shorter than the distance between two starts.
             return oldest * self.n_envs + np.random.randint(self.n_envs, size=batch_size), np.ones(batch_size, "f")
         cells, weights = self._sampler.sample(batch_size)

@@ -9,10 +9,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
+from sb3_hodgeflow.common.networks import best_levels, value_of
 from sb3_hodgeflow.common.optimization import GuardedSteps
-from sb3_hodgeflow.common.q_learner import QLearner
+from sb3_hodgeflow.common.q_learner import QLearner, QStatistics
 from sb3_hodgeflow.common.spaces import map_observations
-from sb3_hodgeflow.common.td_learner import Statistics
+from sb3_hodgeflow.hodge.gate import rms
 from sb3_hodgeflow.recurrent.buffer import SequenceBuffer, Sequences, Steps
 from sb3_hodgeflow.recurrent.policies import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
 from sb3_hodgeflow.recurrent.rescaling import squash, unsquash
@@ -47,6 +48,8 @@ class RecurrentQLearner(QLearner):
         env: GymEnv | str,
         learning_rate: float | Schedule = 1e-3,
         *,
+        buffer_size: int = 100_000,
+        learning_starts: int = 1000,
         batch_size: int = 32,
         train_freq: int | tuple[int, str] = 8,
         target_update_interval: int = 500,
@@ -57,17 +60,19 @@ class RecurrentQLearner(QLearner):
         importance_exponent: float = 0.6,
         value_rescaling: bool = False,
         td_clip: float = 1.0,
+        double_q: bool = False,
         **kwargs: Any,
     ) -> None:
         self.sequence_length, self.burn_in, self.stored_state = sequence_length, burn_in, stored_state
         self.priority_exponent, self.importance_exponent = priority_exponent, importance_exponent
-        self.value_rescaling, self.td_clip = value_rescaling, td_clip
-        self._last_state: Any = None  # After the last action.
+        self.value_rescaling, self.td_clip, self.double_q = value_rescaling, td_clip, double_q
         super().__init__(
             policy,
             env,
             learning_rate,
-            batch_size=batch_size,
+            buffer_size,
+            learning_starts,
+            batch_size,
             train_freq=train_freq,
             target_update_interval=target_update_interval,
             **kwargs,
@@ -101,21 +106,6 @@ class RecurrentQLearner(QLearner):
 
     # Acting
 
-    def predict(
-        self,
-        observation: np.ndarray | dict[str, np.ndarray],
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """Return the actions and the state to pass with the next observations, as ``RecurrentPPO`` does."""
-        actions, state = super().predict(observation, state, episode_start, deterministic)
-        return actions, (state if deterministic else self.policy.remember(state, actions))
-
-    def _start_episodes(self) -> None:
-        super()._start_episodes()
-        self._last_state = None
-
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         state = self._state_before = self.policy.starting_state(n_envs, self._last_state, self._last_episode_starts)
         actions, self._last_state = self.predict(self._last_obs, state)
@@ -134,31 +124,38 @@ class RecurrentQLearner(QLearner):
 
     # Learning
 
-    def _update(self, batch_size: int, steps: GuardedSteps) -> Statistics:
-        batch = self._to_tensors(self.replay_buffer.sample_sequences(batch_size, self._vec_normalize_env))
+    def _sample(self, batch_size: int) -> Sequences:
+        return self._to_tensors(self.replay_buffer.sample_sequences(batch_size, self._vec_normalize_env))
+
+    def _update(self, batch: Sequences, steps: GuardedSteps) -> QStatistics:
+        """``HFPS._update``, with the LSTM's output as the state."""
+        actions = self.policy.actions
         online, target = self.policy.q_net, self.policy.q_net_target
         summaries = self._summarise(online, batch)
         all_values = online.q_values(summaries)
-        q_values = self._taken(all_values.index_select(0, batch.current), batch.actions)
+        q_values = value_of(
+            all_values.index_select(0, batch.current), batch.actions.long()[:, None] - int(actions.low[0]), actions
+        )
         with th.no_grad():
             target_values = target.q_values(self._summarise(target, batch))
-            next_values = self._next_values(target_values, all_values if self.double_q else None)[batch.following]
+            best = best_levels(all_values if self.double_q else target_values, actions)
+            next_values = value_of(target_values, best, actions)[batch.following]
             if self.value_rescaling:
                 next_values = unsquash(next_values)
             targets = batch.rewards + batch.discounts * (1 - batch.terminated) * next_values
             td_error = (squash(targets) if self.value_rescaling else targets) - q_values
 
-        def potentials(network: th.nn.Module) -> tuple[th.Tensor, th.Tensor]:
-            potential = network(summaries.detach()).flatten()
-            return potential.index_select(0, batch.current), potential.index_select(0, batch.following)
+        steps.require_finite("TD error", td_error)
 
-        statistics = self._step_q(
-            q_values, td_error, potentials, batch.discounts, batch.terminated, steps, batch.weights
-        )
+        effective, statistics = td_error.clamp(-self.td_clip, self.td_clip), None
+        if self.gate is not None:
+            before, after = summaries[batch.current], summaries[batch.following]
+            effective, statistics = self.gate(td_error, before, after, batch.discounts, batch.terminated, steps)
+        steps.step(self.policy.optimizer, -(batch.weights * effective * q_values).mean(), "Q-network")
         if self.priority_exponent > 0:
             steps.finish()  # A priority must not be NaN, and reading the errors waits for the device anyway.
             self.replay_buffer.update_priorities(batch, td_error.cpu().numpy())
-        return statistics
+        return QStatistics(0.5 * rms(effective) ** 2, statistics)
 
     def _summarise(self, network: Any, batch: Sequences) -> th.Tensor:
         return network.summarise(batch.steps, network.burn_in(batch.burn_in, tuple(batch.states)))

@@ -11,8 +11,8 @@ from torch import nn
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
 from sb3_hodgeflow.common.extractors import MultiInputExtractor, SmallCNN
-from sb3_hodgeflow.common.networks import greedy_indices
-from sb3_hodgeflow.common.policies import QPolicy
+from sb3_hodgeflow.common.networks import checked
+from sb3_hodgeflow.common.policies import QPolicy, starting_state
 from sb3_hodgeflow.recurrent.networks import RecurrentQNetwork
 
 
@@ -62,6 +62,8 @@ class MlpLstmPolicy(QPolicy):
             "initial_time_scale": check_range("initial_time_scale", initial_time_scale, 1, 1e6),
         }
         super().__init__(observation_space, action_space, lr_schedule, [64] if net_arch is None else net_arch, **kwargs)
+        if self.encodes or self.layer_norm:
+            raise ValueError("The recurrent policies do not take memory, normalize or layer_norm: use HFPS for those")
 
     def make_q_net(self) -> Any:
         arguments = {**self._update_features_extractor(self.net_args), **self._recurrent_arguments}
@@ -73,22 +75,9 @@ class MlpLstmPolicy(QPolicy):
     def starting_state(self, n_envs: int, state: Any, episode_start: Any) -> tuple[np.ndarray, ...]:
         """``state``, with zeros if it is ``None`` and for the environments that start an episode."""
         layers, size = self.state_shape
-        shapes = [(layers, n_envs, size)] * 2 + [(1, n_envs, 1)] * self.previous_action
-        if state is None:
-            return tuple(np.zeros(shape, dtype=np.float32) for shape in shapes)
-        if [np.shape(part) for part in state] != shapes:
-            raise ValueError(
-                f"state must have shapes {shapes} for {n_envs} observation(s), got {[np.shape(p) for p in state]}: "
-                "pass what the last predict() returned, or None"
-            )
-        if episode_start is None:
-            return tuple(state)
-        if np.size(episode_start) not in (1, n_envs):
-            raise ValueError(
-                f"episode_start must have one entry for each of {n_envs} observation(s), got {episode_start}"
-            )
-        continues = np.logical_not(episode_start).reshape(1, -1, 1)
-        return tuple(part * continues for part in state)
+        return starting_state(
+            [(layers, n_envs, size)] * 2 + [(1, n_envs, 1)] * self.previous_action, state, episode_start
+        )
 
     def remember(self, state: tuple[np.ndarray, ...], actions: np.ndarray) -> tuple[np.ndarray, ...]:
         """The state after ``actions`` were taken."""
@@ -113,7 +102,7 @@ class MlpLstmPolicy(QPolicy):
             q_values, (hidden, cell) = self.q_net(
                 observations, last[0].view(-1).long() if last else None, (hidden, cell)
             )
-        actions = greedy_indices(q_values).cpu().numpy() + int(self.action_space.start)
+        actions = checked(q_values).argmax(dim=1).cpu().numpy() + int(self.action_space.start)
         state = self.remember((hidden.cpu().numpy(), cell.cpu().numpy()), actions)
         return (actions if vectorized else actions.squeeze(0)), state
 

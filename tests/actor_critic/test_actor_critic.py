@@ -169,5 +169,5 @@ def test_an_argument_out_of_range_is_named(settings):
 
 @pytest.mark.parametrize("space", [spaces.Box(-np.inf, np.inf), spaces.Box(0, 3, dtype=int), spaces.MultiBinary(2)])
 def test_other_action_spaces_are_refused(space):
-    with pytest.raises((ValueError, AssertionError), match=r"ActionGrid|finite lower and upper bound"):
+    with pytest.raises((ValueError, AssertionError), match=r"ActionGrid|finite bounds"):
         make(Choice(space))

@@ -64,7 +64,7 @@ def test_observation_spaces_and_shifted_actions(name, policy, space):
         assert action.shape == () and actions.contains(action)
 
 
-@pytest.mark.parametrize("name", FEEDFORWARD + RECURRENT)
+@pytest.mark.parametrize("name", RECURRENT)
 @pytest.mark.parametrize("space", [spaces.Box(-1, 1), spaces.MultiDiscrete([2, 2]), spaces.MultiBinary(2)])
 def test_other_actions_name_action_grid(name, space):
     with pytest.raises(ValueError, match="ActionGrid"):
@@ -83,7 +83,7 @@ def test_nested_observations_name_flatten_observation(name, space):
     ("argument", "value"),
     [
         ("gamma", 1.5),
-        ("tau", 0),
+        ("tau", -0.1),
         ("learning_rate", -1),
         ("buffer_size", 10.5),
         ("batch_size", 0),

@@ -14,6 +14,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import HFPS
+from sb3_hodgeflow.fused import adapter
 from sb3_hodgeflow.hfps import MlpPolicy
 from tests.helpers import FEEDFORWARD, Noise, assert_same, make, record_logs, snapshot
 
@@ -172,8 +173,8 @@ class OwnPolicy(MlpPolicy):
 
 
 class OwnUpdate(HFPS):
-    def _steer(self, clipped, *args):
-        return clipped * 0, {}
+    def _update(self, batch, steps):
+        return super()._update(batch._replace(rewards=0 * batch.rewards), steps)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +185,7 @@ class OwnUpdate(HFPS):
         (HFPS, "MlpPolicy", {"optimizer_class": th.optim.AdamW}, "AdamW"),
         (HFPS, "MlpPolicy", {"optimizer_kwargs": {"amsgrad": True}}, "amsgrad"),
         (HFPS, OwnPolicy, {}, "OwnPolicy"),
-        (OwnUpdate, "MlpPolicy", {}, "overrides _steer"),
+        (OwnUpdate, "MlpPolicy", {}, "overrides _update"),
     ],
 )
 def test_customisations_are_never_ignored(algorithm, policy, policy_kwargs, reason, capsys):
@@ -204,14 +205,14 @@ def test_a_subclass_that_overrides_predict_acts_through_it():
     assert model.replay_buffer.actions[:12].flatten().tolist() == [2] * 12
 
 
-def test_updates_use_one_thread_and_restore_the_settings():
+def test_updates_use_one_thread_and_restore_the_settings(monkeypatch):
     def counts():
         return {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} | {th.get_num_threads()}
 
     model, during = make("HFPS", fused=True), set()
-    sample = model.replay_buffer.sample
-    ours = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
-    model.replay_buffer.sample = lambda *args, **kw: during.update(p.num_threads for p in ours) or sample(*args, **kw)
+    model.learn(16)
+    ours, run = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers, adapter._compiled["update"]
+    monkeypatch.setitem(adapter._compiled, "update", lambda *args: during.update(p.num_threads for p in ours) or run(*args))
     th.get_num_threads()
     with threadpoolctl.threadpool_limits(2):
         before = counts()

@@ -1,0 +1,83 @@
+"""``normalize=True``: the running statistics of inputs and rewards, and a warning for data that needs them."""
+
+import warnings
+from itertools import accumulate
+
+import numpy as np
+import torch as th
+
+from sb3_hodgeflow.runtime.memory import Inputs
+
+# Networks learn well within these sizes, and fail far outside them.
+_SMALLEST_INPUT, _LARGEST_INPUT, _SMALLEST_REWARD, _LARGEST_REWARD = 1e-3, 100.0, 1e-3, 300.0
+FIX = "Pass normalize=True, which keeps the statistics in the model"
+
+
+def _merge(moments: np.ndarray, values: np.ndarray) -> None:
+    """Add rows of ``values`` to ``moments``: rows of counts, means and variances (Chan, Golub and LeVeque)."""
+    total = moments[0] + len(values)
+    share, shift = len(values) / total, values.mean(axis=0) - moments[1]
+    moments[2] = (1 - share) * (moments[2] + share * shift**2) + share * values.var(axis=0)
+    moments[0], moments[1] = total, moments[1] + share * shift
+
+
+class Scaling(th.nn.Module):
+    """Standardises ``inputs``, and centres and scales rewards. The statistics are in the policy's state dict."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        self._inputs = inputs
+        # Columns: each feature, the reward, the discounted sum of centred rewards. In NumPy, so that no cast rounds it.
+        self._moments = np.zeros((3, inputs.width + 2))
+        self._sums: dict[int, float] = {}
+        self._apply_moments()
+
+    def get_extra_state(self) -> th.Tensor:
+        return th.tensor(self._moments)
+
+    def set_extra_state(self, state: th.Tensor) -> None:
+        self._moments[:] = state.cpu().numpy()
+        self._apply_moments()
+
+    @property
+    def is_fresh(self) -> bool:
+        return not self._moments[0, 0]
+
+    def reward_shift(self, gamma: float) -> float:
+        """What centring takes from every value: mean / (1 − γ). A terminal state loses it too, so no policy gains."""
+        return self._reward_mean / (1 - gamma) if gamma < 1 else 0.0
+
+    def observe(self, features: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, gamma: float) -> None:
+        """Count consecutive steps. ``rewards`` and ``terminated`` have shape (steps, environments)."""
+        _merge(self._moments[:, :-1], np.column_stack((features, rewards.ravel())))
+        self._reward_mean = float(self._moments[1, -2])
+        centred = rewards - self.reward_shift(gamma) * (1 - gamma * (1 - terminated.astype(np.float64)))
+        sums, decay = [], min(gamma, 0.999)
+        for env, stream in enumerate(centred.T.tolist()):
+            # The sum runs on through the ends of episodes, so that a last reward weighs as much as any other.
+            sums += list(accumulate(stream, lambda total, r: decay * total + r, initial=self._sums.get(env, 0.0)))[1:]
+            self._sums[env] = sums[-1]
+        _merge(self._moments[:, -1:], np.array(sums)[:, None])
+        self._apply_moments()
+
+    def _apply_moments(self) -> None:
+        means, deviations = self._moments[1], np.sqrt(self._moments[2])
+        varies = deviations > 1e-12 * np.abs(means)  # A constant feature becomes 0, whatever its units.
+        self._inputs.standardise(means[:-2], (varies / np.where(varies, deviations, 1.0))[:-2])
+        self._reward_mean, size = float(means[-2]), abs(float(means[-2]))
+        self.reward_factor = 1 / (float(deviations[-1]) if deviations[-1] > 1e-9 * size else size or 1.0)
+
+
+def warn_of_scale(numbers: np.ndarray, rewards: np.ndarray) -> bool:
+    """Warn, and say so, if the observations' numeric columns or the rewards are of a size that a network cannot learn."""
+    sizes, spreads, paid = np.sqrt(np.square(numbers).mean(axis=0)), numbers.std(axis=0), np.abs(rewards[rewards != 0])
+    if sizes.max(initial=0) > _LARGEST_INPUT:
+        problem = f"Column {sizes.argmax()} of the observation is about {sizes.max():.3g} in size"
+    elif 0 < spreads.max(initial=0) < _SMALLEST_INPUT:
+        problem = f"The observations vary by only about {spreads.max():.3g}"
+    elif len(paid) and not _SMALLEST_REWARD <= paid.mean() <= _LARGEST_REWARD:
+        problem = f"The rewards are about {paid.mean():.3g} in size"
+    else:
+        return False
+    warnings.warn(f"{problem}, far from the scale that a network can learn. {FIX}", stacklevel=2)
+    return True

@@ -1,0 +1,87 @@
+"""The interface of the kernels: records of arrays and numbers. Their types never vary, so one compilation serves all."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+#: Rows of ``Mlp.memory``.
+WEIGHTS, GRADIENT, FIRST_MOMENT, SECOND_MOMENT, TARGET = range(5)
+#: Columns of ``Mlp.layers``. The bias follows the weight.
+N_INPUTS, N_OUTPUTS, OFFSET, ACTIVATION, NORMALISED = range(5)
+LINEAR, RELU, TANH = range(3)
+#: Columns of ``Replay.columns``: the addresses of a column's first value in s and in s′, its type, and its stride.
+BEFORE, AFTER, TYPE, STRIDE = range(4)
+TYPES = tuple(map(np.dtype, ("float32", "float64", "int64", "int32", "int8", "uint8")))
+#: Rows of ``Layout.columns``.
+SYMBOLS, POSITION, LOW, MIDDLE, REACH, LEVELS, SPACING = range(7)
+#: Rows of ``Layout.features``.
+MEAN, FACTOR, LIMIT, DECAY, GAIN, NUMERIC = range(6)
+#: What a kernel returns.
+DONE, BAD_SYMBOL, BAD_TD_ERROR, BAD_POTENTIAL_GRADIENT, BAD_Q_GRADIENT, BAD_Q_VALUE = range(6)
+
+
+class Mlp(NamedTuple):
+    memory: np.ndarray  # float32 (5, parameters)
+    layers: np.ndarray  # int64 (layers, 5)
+    steps: np.ndarray  # float32: Adam's count for each parameter tensor
+    work: np.ndarray  # float32 (3 × layers + 2, rows × widest layer): what the backward pass needs
+
+
+class Layout(NamedTuple):
+    """``runtime.memory.Inputs`` as arrays."""
+
+    columns: np.ndarray  # float64 (7, the observation's columns and then the action's)
+    features: np.ndarray  # float64 (6, features)
+    n_seen: int  # columns of the observation
+    seen_width: int  # of the encoded observation
+    block_width: int
+    window: int
+    first: int  # where the first observation begins
+
+
+class Replay(NamedTuple):
+    """A replay buffer. A cell is row × n_envs + environment."""
+
+    columns: np.ndarray  # int64 (columns, 4)
+    rewards: np.ndarray  # float32 (cells,), like the next two
+    dones: np.ndarray
+    timeouts: np.ndarray
+    summaries: np.ndarray  # float64 (cells, features of the long memory), after each step
+    n_envs: int
+
+
+class Batch(NamedTuple):
+    inputs: np.ndarray  # float32 (2 n, features): all s, then all s′
+    levels: np.ndarray  # int64 (n, dimensions of the action)
+    values: np.ndarray  # float32 (7, n): the rows below
+    features: np.ndarray  # float64 (features,): one state before scaling
+
+
+REWARD, DISCOUNT, TERMINATED, TD_ERROR, DU, SLOPE_BEFORE, SLOPE_AFTER = range(7)
+
+
+class Settings(NamedTuple):
+    """The numbers of one update, which the kernels receive as a float64 array in this order."""
+
+    gamma: float
+    n_steps: float
+    double_q: float
+    td_clip: float
+    max_grad_norm: float
+    potential_steps: float
+    differential: float  # its index in DIFFERENTIALS
+    topo_weight: float
+    gate_power: float
+    max_rescale: float
+    conservatism: float
+    residual_pessimism: float
+    reward_shift: float
+    reward_factor: float
+
+
+GAMMA, N_STEPS, DOUBLE_Q, TD_CLIP, MAX_GRAD_NORM, POTENTIAL_STEPS, DIFFERENTIAL = range(7)
+TOPO_WEIGHT, GATE_POWER, MAX_RESCALE, CONSERVATISM, PESSIMISM, REWARD_SHIFT, REWARD_FACTOR = range(7, 14)
+#: After the settings come the fields of a ``Span``, and then each Adam's rate, β₁, β₂ and ε.
+FIRST_ROW, N_ROWS, OLDEST_ROW, NEWEST_ROW, Q_ADAM, POTENTIAL_ADAM, N_NUMBERS = 14, 15, 16, 17, 18, 22, 26
+#: An update's results: the loss, the share of clipped TD errors, and the fields of ``GateStatistics``.
+LOSS, CLIPPED_SHARE, TD_NORM, INTEGRABLE_NORM, RESIDUAL_NORM, UNFITTED_NORM, QUALITY, WEIGHT, POTENTIAL_LOSS = range(9)

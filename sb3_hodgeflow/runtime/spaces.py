@@ -1,0 +1,130 @@
+"""Observations and actions: from the user's units to the numbers that a network reads, and back."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Columns:
+    """Encodes rows of values. A number stays as it is, and a symbol becomes one-hot.
+
+    :param symbols: for each column, how many symbols it has, or 0 for a number
+    :param starts: each column's first symbol
+    """
+
+    def __init__(self, what: str, symbols: Sequence[int], starts: Sequence[float]) -> None:
+        self.what, self.symbols, self.starts = what, np.array(symbols, np.int64), np.array(starts, np.float64)
+        widths = np.maximum(self.symbols, 1)
+        self.positions, self.width = widths.cumsum() - widths, int(widths.sum())
+        #: For each encoded column: where it comes from, whether it is a number, and the symbol that turns it on.
+        self.source = np.arange(len(widths)).repeat(widths)
+        self.numeric = self.symbols[self.source] == 0
+        self.symbol = self.starts[self.source] + np.arange(self.width) - self.positions[self.source]
+        self._n_symbolic = np.count_nonzero(self.symbols)
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        """(n, columns) to (n, width)."""
+        if not self._n_symbolic:
+            return rows
+        spread = rows[:, self.source]
+        hot = (spread == self.symbol) & ~self.numeric
+        if np.count_nonzero(hot) != self._n_symbolic * len(rows):
+            bad = rows[hot.sum(axis=1).argmin()]
+            raise ValueError(f"The {self.what} {bad.tolist()} lies outside its space: a discrete value is not allowed")
+        return np.where(self.numeric, spread, hot)
+
+
+class Observations(Columns):
+    """:param shapes: each part's shape, by its key. An observation that is not a dictionary has the key ``None``"""
+
+    def __init__(self, shapes: Mapping[Any, Sequence[int]], symbols: Sequence[int], starts: Sequence[float]) -> None:
+        super().__init__("observation", symbols, starts)
+        self.shapes = {key: tuple(shape) for key, shape in shapes.items()}
+
+    def flatten(self, observations: Any, n: int) -> np.ndarray:
+        """``n`` observations that are known to be sound, as float64 of shape (n, columns)."""
+        if None in self.shapes:
+            return np.asarray(observations, np.float64).reshape(n, -1)
+        return np.concatenate([np.asarray(observations[key], np.float64).reshape(n, -1) for key in self.shapes], 1)
+
+    def check(self, observation: Any) -> tuple[np.ndarray, bool]:
+        """Flatten one observation or a batch of them, and say whether it was a batch."""
+        plain = None in self.shapes
+        if not plain and not (isinstance(observation, Mapping) and self.shapes.keys() <= observation.keys()):
+            raise ValueError(f"The observation must be a dictionary with the keys {list(self.shapes)}")
+        if plain and isinstance(observation, tuple) and observation and isinstance(observation[-1], dict):
+            raise ValueError("Got the tuple (observation, info) that Gymnasium's reset() returns: pass its first item")
+        batches = set()
+        for key, shape in self.shapes.items():
+            given = np.shape(observation if plain else observation[key])
+            if shape not in (given, given[1:]) or 0 in given:
+                raise ValueError(f"The observation{'' if plain else f' {key!r}'} has shape {given}, not {shape}")
+            batches.add(0 if given == shape else given[0])
+        if len({batch or 1 for batch in batches}) > 1:
+            raise ValueError(f"The parts of the observation have different batch sizes: {sorted(batches)}")
+        rows = self.flatten(observation, max(batches) or 1)
+        if not np.isfinite(rows).all():
+            raise ValueError(f"The observation given is not finite (NaN or infinity): {observation}")
+        return rows, max(batches) > 0
+
+
+class Actions(Columns):
+    """Each dimension of an action takes one of ``levels`` evenly spaced values, from ``low`` to ``high``.
+
+    :param continuous: whether the values in between are actions too. The memory then holds the value, scaled to
+        [−1, 1], and otherwise the one-hot level
+    """
+
+    def __init__(
+        self,
+        low: Sequence[float],
+        high: Sequence[float],
+        levels: Sequence[int],
+        continuous: bool,
+        shape: Sequence[int],
+        dtype: str,
+    ) -> None:
+        super().__init__("action", [0 if continuous else count for count in levels], low)
+        self.low, self.high, self.levels = self.starts, np.array(high, np.float64), np.array(levels, np.int64)
+        self.continuous, self.shape, self.dtype = continuous, tuple(shape), dtype
+        self.middle, self.reach = (
+            (self.high + self.low) / 2,
+            np.where(self.high > self.low, self.high - self.low, 2) / 2,
+        )
+        self.spacing = 2 * self.reach / np.maximum(self.levels - 1, 1)
+        #: A network has an output for each level of each dimension. Short rows of the tables repeat their last level.
+        self.offsets, self.n_outputs = self.levels.cumsum() - self.levels, int(self.levels.sum())
+        padded = np.minimum(np.arange(self.levels.max()), self.levels[:, None] - 1)
+        self.outputs = self.offsets[:, None] + padded
+        values = self.low[:, None] + padded * self.spacing[:, None]
+        values = np.where(padded == self.levels[:, None] - 1, self.high[:, None], values)
+        self.values = (values if np.dtype(dtype).kind == "f" else values.round()).astype(dtype)
+        self._dimensions = np.arange(len(self.levels))
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        return (rows - self.middle) / self.reach if self.continuous else super().encode(rows)
+
+    def best(self, scores: np.ndarray) -> np.ndarray:
+        """Each dimension's level with the highest score: (n, outputs) to (n, dimensions)."""
+        if not math.isfinite(scores.sum()):
+            raise ValueError("The Q-value is not finite (NaN or infinity): the weights are damaged")
+        return scores[:, self.outputs].argmax(axis=2)
+
+    def decode(self, levels: np.ndarray) -> np.ndarray:
+        """Levels of shape (n, dimensions) to n actions in the user's units."""
+        return self.values[self._dimensions, levels].reshape(len(levels), *self.shape)
+
+    def nearest(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of :meth:`decode`, for any actions inside the bounds."""
+        steps = (actions.reshape(len(actions), -1) - self.low) / self.spacing
+        return np.floor(steps + 0.5).clip(0, self.levels - 1).astype(np.int64)
+
+    def check(self, action: Any) -> np.ndarray:
+        """One action from outside, as a row of shape (1, dimensions)."""
+        row = np.asarray(action, np.float64).reshape(1, -1)
+        if row.size != len(self.levels) or not np.isfinite(row).all():
+            raise ValueError(f"The action must be finite and have shape {self.shape}, got {action!r}")
+        self.encode(row)
+        return row
