@@ -12,6 +12,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import save_to_pkl
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, TrainFreq
@@ -83,6 +84,19 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
 
     def __init__(self, policy: Any, env: GymEnv | str | None, *args: Any, **kwargs: Any) -> None:
         super().__init__(policy, environment.make_if_id(env, kwargs.get("verbose", 0)), *args, **kwargs)
+
+    @classmethod
+    def _for_spaces(
+        cls: type[Self], observations: spaces.Space, actions: spaces.Space, n_envs: int = 1, **arguments: Any
+    ) -> Self:
+        """A model without an environment, to which the caller gives a replay buffer."""
+        names = list(cls.policy_aliases)
+        policy = arguments.pop("policy", names[-1] if isinstance(observations, spaces.Dict) else names[0])
+        model = cls(policy, None, **arguments, _init_setup_model=False)
+        model.observation_space, model.action_space, model.n_envs = observations, actions, n_envs
+        model._setup_model()
+        model._logger = Logger(None, [])
+        return model
 
     @classmethod
     def _wrap_env(cls, env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:  # type: ignore[override]
