@@ -1,10 +1,11 @@
 # Each target builds the environment in $(VENV) first, if it is missing or out of date.
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST := $(VENV)/oldest
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-oldest lint
 
 install: $(READY)
 
@@ -13,6 +14,13 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest -q -n 2
+
+# The tests, on the oldest Python and libraries that pyproject.toml allows. On Linux, that PyTorch is several GB.
+test-oldest: $(READY)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python 3.10 $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct -e ".[dev]"
+	$(OLDEST)/bin/python -m pytest -q -n 2
 
 lint: $(READY)
 	$(BIN)/ruff check .
