@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule, polyak_update
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
@@ -28,7 +29,14 @@ class QStatistics(NamedTuple):
         return {"train/loss": self.loss, **(self.gate.tags() if self.gate else {})}
 
 
-class QLearner(ReplayAlgorithm, DQN):  # type: ignore[misc]
+class _AnyActions(OffPolicyAlgorithm):
+    """Stands behind DQN, to drop its demand for Discrete actions. ``action_spaces`` lists what a learner takes."""
+
+    def __init__(self, *args: Any, supported_action_spaces: Any = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+
+
+class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
     """SB3's DQN, whose schedules count environment steps and survive a resumed run."""
 
     double_q: bool
