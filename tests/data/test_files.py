@@ -184,3 +184,32 @@ def test_a_bad_reading_in_a_later_piece_of_a_long_file(read):
     log = read("x,action\n" + "\n".join(rows))
     np.testing.assert_array_equal(log.steps.observations[:, 0], np.delete(np.arange(200_000) % 7 + 0.5, 190_000))
     assert "first at row 190002" in log.warnings[0]
+
+
+@pytest.mark.parametrize("line", ["Note {} on the logger", "# gain{}: high", "gain,{}.5", "Pump {}, on, running", ""])
+def test_a_long_title_is_skipped_or_named_as_the_cause(read, tank, is_tank, line):
+    def under(n_lines):
+        return "".join(f"{line.format(i)}\n" for i in range(n_lines)) + tank.to_csv(index=False)
+
+    is_tank(read(under(499)), *["Text above the header is skipped"] * bool(line))
+    for n_lines in (500, 3000):
+        with pytest.raises(ValueError, match=f"begin at row {n_lines + 1}, .* first 500 rows: delete"):
+            read(under(n_lines))
+
+
+def test_a_workbooks_header_too_far_down(tmp_path, tank):
+    rows = [*(["A note", *[None] * 4] for _ in range(600)), list(tank), *tank.to_numpy().tolist()]
+    pd.DataFrame(rows).to_excel(tmp_path / "log.xlsx", header=False, index=False)
+    with pytest.raises(ValueError, match="begin at row 601"):
+        read_log(tmp_path / "log.xlsx")
+
+
+@pytest.mark.parametrize("outage", ["Bad,Bad", "Offline,Offline", ",", "0.5,"])
+def test_a_long_outage_at_the_start_is_not_a_title(read, outage):
+    log = read("x,y\n" + f"{outage}\n" * 520 + "".join(f"{i % 7}.5,{i % 11}.25\n" for i in range(400)))
+    assert len(log.steps.observations) == 400
+
+
+def test_a_remark_that_ends_a_long_outage_is_not_a_header(read):
+    outage = "x,y\n" + "Bad,Bad\n" * 520 + "# The link is back\n"
+    assert len(read(outage + "".join(f"{i % 7}.5,{i % 11}.25\n" for i in range(900))).steps.observations) == 900

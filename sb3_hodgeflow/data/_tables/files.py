@@ -17,7 +17,7 @@ from bs4 import UnicodeDammit
 from pandas.io.common import get_handle
 
 from sb3_hodgeflow.data._tables.cells import decimal_mark
-from sb3_hodgeflow.data._tables.header import SAMPLE_ROWS, Heading, Sample, is_value
+from sb3_hodgeflow.data._tables.header import SAMPLE_ROWS, SEARCHED_ROWS, Heading, Sample, is_value, long_title
 from sb3_hodgeflow.data._tables.table import Table, make_table
 from sb3_hodgeflow.data.limits import check_bytes, check_size
 
@@ -112,8 +112,10 @@ def from_workbook(path: Path, sheet: str | None, decimal: str | None) -> Table:
     chosen = max(sizes, key=lambda name: sizes[name])
     grid = sheets[chosen].dropna(axis=1, how="all")
     check_size(path.name, *grid.shape)
-    head = grid.head(SAMPLE_ROWS).to_numpy(object)
-    sample = Sample([["" if pd.isna(cell) else str(cell).strip() for cell in row] for row in head])
+    head = grid.head(max(min(SEARCHED_ROWS, _CELLS_AT_ONCE // grid.shape[1]), SAMPLE_ROWS)).to_numpy(object)
+    rows = [["" if pd.isna(cell) else str(cell).strip() for cell in row] for row in head]
+    title = long_title(path.name, ["\t".join(row) for row in rows])
+    sample = Sample(rows[: title + SAMPLE_ROWS], title)
     header = sample.header()
     heading = sample.heading(sample.header(lenient=True) if header is None else header)
     body = grid.iloc[heading.start :].infer_objects()
@@ -145,7 +147,7 @@ def from_text(path: Path, separator: str | None, decimal: str | None) -> Table:
             f"{name} holds JSON, XML or HTML: save it as CSV, or load it with pandas and pass the DataFrame"
         )
     try:
-        separator, sample, header = _find_table(head, separator)
+        separator, sample, header = _find_table(name, head, separator)
         if header is not None:  # numpy.savetxt starts its header with "# ".
             names = sample.rows[header]
             names[:1] = [] if names[0] == "#" and separator == " " else [names[0].removeprefix("# ")]
@@ -203,15 +205,17 @@ def _read_bytes(path: Path) -> bytes:
         raise ValueError(f"{path} is damaged, or is not what its name says: {error}") from error
 
 
-def _find_table(head: str, separator: str | None) -> tuple[str, Sample, int | None]:
+def _find_table(name: str, head: str, separator: str | None) -> tuple[str, Sample, int | None]:
     """The separator, the first rows, and which of them is the header."""
+    lines = head.splitlines()[:SEARCHED_ROWS]
+    title = long_title(name, lines)
 
     def split(candidate: str) -> Sample:
         reader = csv.reader(io.StringIO(head, newline=""), delimiter=candidate, skipinitialspace=True)
-        return Sample([[cell.strip() for cell in row] for row in islice(reader, SAMPLE_ROWS)])
+        return Sample([[cell.strip() for cell in row] for row in islice(reader, title + SAMPLE_ROWS)], title)
 
     csv.field_size_limit(max(csv.field_size_limit(), _BLOCK))
-    samples, lines = {}, head.splitlines()[:SAMPLE_ROWS]
+    samples, lines = {}, lines[title : title + SAMPLE_ROWS]
     for candidate in (
         [separator] if separator else [c for c in _SEPARATORS if np.mean([c in line for line in lines]) > 0.1]
     ):

@@ -1,5 +1,6 @@
 """Find the header among a table's first rows, below any title and above any units."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ from sb3_hodgeflow.data._tables.names import role_of
 
 Rows = list[list[str]]
 SAMPLE_ROWS = 500
+SEARCHED_ROWS = 10_000
+_LAST_HEADER_ROW = 500
+_SHORT_TITLE = 20
 
 
 class Heading(NamedTuple):
@@ -38,11 +42,45 @@ def _usual(counts: list[int]) -> int:
     return max(tally, key=lambda count: (tally[count], count), default=0)
 
 
-class Sample:
-    """The first rows, split into cells. The later half shows what a row of data looks like."""
+def long_title(source: str, lines: list[str]) -> int:
+    """The number of lines above the table, or 0 if they are too few to be mistaken for its data."""
+    start = _late_header(lines) or next((i for i, line in enumerate(lines) if line.strip()), 0)
+    if start >= _LAST_HEADER_ROW:
+        raise ValueError(
+            f"the table in {source} seems to begin at row {start + 1}, and its header must be within the first "
+            f"{_LAST_HEADER_ROW} rows: delete the rows above it"
+        )
+    return start if start > _SHORT_TITLE else 0
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows, filled = rows, [row for row in rows if any(row)]
+
+def _late_header(lines: list[str]) -> int | None:
+    """A new row of names just above the first line that has as many values as the last lines do."""
+
+    def words(line: str) -> list[str]:
+        return re.findall(r'[^\t;|," ]+', line)
+
+    def count(line: str) -> int:
+        return sum(map(is_value, words(line)))
+
+    def separator(line: str) -> str | None:
+        return next((mark for mark in "\t;|," if mark in line), None)
+
+    n_values = _usual([count(line) for line in lines[max(len(lines) - 100, len(lines) * 3 // 4) :: 5]])
+    first = next((i for i, line in enumerate(lines) if count(line) == n_values), 0)
+    for i in range(max(first - 3, 0), first):  # Units may lie between.
+        names = [name for name in words(lines[i]) if not (is_value(name) or NO_READING.fullmatch(name.casefold()))]
+        is_new = lines.index(lines[i]) == i and lines[i] != lines[i + 1]
+        is_split_alike = separator(lines[i]) == separator(lines[first])
+        if names == words(lines[i]) and len(names) >= n_values and is_new and is_split_alike:
+            return i
+    return None
+
+
+class Sample:
+    """The first rows, split into cells. The later half of those under ``title`` shows what data looks like."""
+
+    def __init__(self, rows: Rows, title: int) -> None:
+        self.rows, filled = rows, [row for row in rows[title:] if any(row)]
         self.width = _usual([*map(_size, filled)])
         self.is_split = _usual([*map(len, filled)]) > 1
         tail = filled[max(len(filled) // 2, 1) :]
