@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 
 from sb3_hodgeflow.common.networks import best_levels, value_of
-from sb3_hodgeflow.common.spaces import describe_actions
+from sb3_hodgeflow.common.spaces import describe_actions, map_observations
 
 
 @contextmanager
@@ -33,16 +33,13 @@ def borrowed(model: Any, seed: int) -> Iterator[None]:
 
 
 def has_td_error(model: Any) -> bool:
-    """Whether the model has a value function that ``td_error`` knows, which reads one plain observation."""
+    """Whether the model has a value function that ``td_error`` knows, which reads one observation."""
     policy = model.policy
     recurrent = any(isinstance(module, th.nn.RNNBase | th.nn.RNNCellBase) for module in policy.modules())
-    return (
-        not recurrent
-        and not getattr(policy, "encodes", False)
-        and any(
-            hasattr(policy, name) for name in ("q_net_target", "quantile_net_target", "critic_target", "predict_values")
-        )
-    )
+    known = ("q_net_target", "quantile_net_target", "critic_target", "predict_values")
+    # The TD error of an agent with memory depends on its history in any task, so it would pass for the task's memory.
+    remembers = recurrent or getattr(policy, "memory", None)
+    return not remembers and any(hasattr(policy, name) for name in known)
 
 
 @th.no_grad()
@@ -55,6 +52,9 @@ def td_error(
     :param discounts: γ, or 0 where the episode terminated
     """
     policy = model.policy
+    if getattr(policy, "encodes", False):  # normalize=True
+        observations, following = (_inputs(policy, part, len(rewards)) for part in (observations, following))
+        rewards = (rewards - policy.scaling.reward_shift(model.gamma) * (1 - discounts)) * policy.scaling.reward_factor
     if hasattr(policy, "predict_values"):  # PPO, A2C
         value, next_value = policy.predict_values(observations), policy.predict_values(following)
     elif hasattr(policy, "critic_target"):
@@ -62,6 +62,12 @@ def td_error(
     else:
         value, next_value = _action_values(model, observations, actions, following)
     return rewards + discounts * next_value.flatten() - value.flatten()
+
+
+def _inputs(policy: Any, observations: Any, n: int) -> th.Tensor:
+    seen = policy.inputs.observations
+    rows = seen.flatten(map_observations(lambda part: part.cpu().numpy(), observations), n)
+    return th.as_tensor(policy.inputs.scale(seen.encode(rows)), device=policy.device)
 
 
 def _action_values(model: Any, observations: Any, actions: th.Tensor, following: Any) -> tuple[th.Tensor, th.Tensor]:

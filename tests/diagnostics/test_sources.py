@@ -173,6 +173,25 @@ def test_td_error_uses_the_normalised_reward():
     np.testing.assert_allclose(read_replay_buffer(model, 0).td_errors, 0.25)
 
 
+def test_td_error_of_a_model_that_normalises_is_the_one_that_it_learns_from():
+    model = HFPS("MlpPolicy", "Pendulum-v1", normalize=True, learning_starts=10_000, double_q=False, seed=0).learn(300)
+    experience = model._experience()
+    experience.prepare(model.gamma, 1)
+    batch = model._as_tensors(experience.read(np.arange(300), model.gamma, 1))
+    with th.no_grad():
+        value = model.q_net(batch.observations).gather(1, batch.actions).flatten()
+        target = batch.rewards + model.gamma * model.q_net_target(batch.next_observations).amax(dim=1)
+    assert abs(batch.rewards.mean()) < 0.01  # Pendulum pays about −6.
+    np.testing.assert_allclose(read_replay_buffer(model, 0).td_errors, target - value, atol=1e-5)
+
+
+def test_an_agents_own_memory_is_not_taken_for_the_tasks():
+    model = HFPS("MlpPolicy", Lagged(0), memory=2, learning_starts=10_000, seed=0).learn(1200)
+    report = diagnose(model, max_history=2, seed=0)
+    assert (report.verdict, report.td_split) == ("markov", None)
+    assert "TD error is not split" in report.warnings[0]
+
+
 def test_td_split_matches_the_variances():
     class Mixed(Lagged):
         def move(self, action):
