@@ -2,9 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from functools import cache
 from operator import is_
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,6 @@ from sb3_hodgeflow.common.spaces import not_finite
 from sb3_hodgeflow.fused import lending
 from sb3_hodgeflow.fused import records as r
 from sb3_hodgeflow.fused.support import NetworkWatch, OptimizerWatch, trained_networks
-from sb3_hodgeflow.fused.threads import one_thread
 
 _NO_DRAWS, _NO_SPAN = np.zeros(0), Span(0, 0, 0, 0)
 _NOT_FINITE = {
@@ -28,19 +25,13 @@ _NOT_FINITE = {
 }
 
 
-@cache
-def _kernels() -> ModuleType:
-    importlib.import_module("scipy.linalg.cython_blas")  # The BLAS that they call, which `one_thread` must find.
-    return importlib.import_module("sb3_hodgeflow.fused.update")
-
-
 _compiled: dict[str, Callable[..., int]] = {}
 
 
 def _run(name: str, *arguments: Any) -> int:
     """Call a kernel. Its arguments' types never vary, so later calls skip Numba's costly look at them."""
     if name not in _compiled:
-        dispatcher = getattr(_kernels(), name)
+        dispatcher = getattr(importlib.import_module("sb3_hodgeflow.fused.update"), name)
         _compiled[name] = dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments)))
     return _compiled[name](*arguments)
 
@@ -101,13 +92,7 @@ class FusedPath:
             self._seen[...] = observations
         else:
             self._seen[...] = self._inputs.observations.flatten(observations, self._n_envs)
-        if self._n_envs == 1:
-            status = _run("act", *self._acting, states, self._seen)
-        else:
-            _kernels()
-            with one_thread():
-                status = _run("act", *self._acting, states, self._seen)
-        if status:
+        if status := _run("act", *self._acting, states, self._seen):
             _raise(status, step)
         return self._acting[2].levels
 
@@ -132,7 +117,7 @@ class FusedPath:
         if batch_size != self._batch_size:
             self._batch_size, self._batch = batch_size, lending.new_batch(self._inputs, batch_size)
             self._best, q = np.zeros_like(self._batch.levels), lending.with_work(self._q, batch_size)
-            self._nets = q, q if self._potential is None else lending.with_work(self._potential, 2 * batch_size)
+            self._nets = q, q if self._potential is None else lending.with_work(self._potential, batch_size, 2)
         batch = self._batch
         if isinstance(source, Span):
             assert self._replay is not None
@@ -140,7 +125,8 @@ class FusedPath:
             draws = np.random.random(batch_size if replay.n_envs == 1 else 2 * batch_size)
         else:
             span, replay, draws = _NO_SPAN, lending.no_buffer(), _NO_DRAWS
-            batch.inputs[:batch_size], batch.inputs[batch_size:] = source.observations, source.next_observations
+            sides = batch.inputs.reshape(len(batch.inputs), 2, -1)[:, :, :batch_size]
+            sides[:, 0], sides[:, 1] = source.observations.T, source.next_observations.T
             actions = source.actions.reshape(batch.levels.shape)
             self._inputs.actions.encode(actions)  # Refuses one outside its space.
             batch.levels[:] = self._inputs.actions.nearest(actions).clip(0, self._counts - 1)
@@ -149,21 +135,8 @@ class FusedPath:
         q, u = self._adams[0].group, self._adams[-1].group
         self._numbers[:] = (*settings, *span, q["lr"], *q["betas"], q["eps"], u["lr"], *u["betas"], u["eps"])
 
-        _kernels()
-        with one_thread():
-            status = _run(
-                "update",
-                *self._nets,
-                self._layout,
-                replay,
-                batch,
-                self._counts,
-                self._best,
-                self._numbers,
-                self._results,
-                draws,
-            )
-        if status:
+        work = self._counts, self._best, self._numbers, self._results
+        if status := _run("update", *self._nets, self._layout, replay, batch, *work, draws):
             _raise(status, step)
         loss, clipped_share, *gate = self._results.tolist()
         if self._potential is None:

@@ -25,11 +25,11 @@ def _load(address: int, kind: int) -> float:
 
 
 @kernel
-def scale(features: np.ndarray, table: np.ndarray, inputs: np.ndarray, row: int) -> None:
+def scale(features: np.ndarray, table: np.ndarray, inputs: np.ndarray, sample: int) -> None:
     """input = clip((feature − mean) × factor, ±limit)."""
-    for j in range(inputs.shape[1]):
+    for j in range(len(inputs)):
         value, limit = (features[j] - table[r.MEAN, j]) * table[r.FACTOR, j], table[r.LIMIT, j]
-        inputs[row, j] = limit if value > limit else -limit if value < -limit else value
+        inputs[j, sample] = limit if value > limit else -limit if value < -limit else value
 
 
 @kernel
@@ -39,7 +39,7 @@ def _recall(replay: r.Replay, layout: r.Layout, cell: int, after: bool, oldest: 
     long, width = layout.seen_width + layout.window * layout.block_width, layout.features.shape[1]
     # `depth` steps of this episode, back from `latest`, are stored and in the window.
     latest = cell if after else cell - n_envs + n_cells * (cell < n_envs)
-    depth, step = np.int64(after), cell
+    depth, step = int(after), cell
     while depth < max(layout.window, 1) and not 0 <= step - oldest * n_envs < n_envs:
         step += n_cells * (step < n_envs) - n_envs
         if replay.dones[step]:
@@ -105,7 +105,7 @@ def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.nd
         for side in range(2):
             if not _recall(replay, layout, last if side else cell, side == 1, oldest, batch.features):
                 return False
-            scale(batch.features, layout.features, batch.inputs, side * n + i)
+            scale(batch.features, layout.features, batch.inputs, side * (batch.inputs.shape[1] // 2) + i)
         for c in range(layout.n_seen, len(replay.columns)):
             action = _load(replay.columns[c, r.BEFORE] + cell * replay.columns[c, r.STRIDE], replay.columns[c, r.TYPE])
             level, top = (action - columns[r.LOW, c]) / columns[r.SPACING, c] + 0.5, columns[r.LEVELS, c] - 1
@@ -116,10 +116,13 @@ def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.nd
 
 
 @kernel
-def advance(layout: r.Layout, state: np.ndarray, observation: np.ndarray, work: np.ndarray) -> bool:
-    """Move one state on to ``observation``: shift the window, and trace ← decay × trace + gain × block."""
+def advance(layout: r.Layout, state: np.ndarray, features: np.ndarray, observation: np.ndarray, work: np.ndarray) -> bool:
+    """Move one state on to ``observation``: shift the window, and trace ← decay × trace + gain × block.
+
+    :param features: the state without its first entry
+    """
     columns, table, size, width = layout.columns, layout.features, layout.seen_width, layout.block_width
-    features, running, long = state[1:], state[0] != 0, size + layout.window * width
+    running, long = state[0] != 0, size + layout.window * width
     for j in range(width):
         work[j] = 0.0
     for c in range(columns.shape[1] if running else layout.n_seen):  # `work` gets the new observation and the action.

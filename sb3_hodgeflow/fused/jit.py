@@ -1,29 +1,36 @@
-"""How the kernels are compiled and cached."""
+"""How the kernels are compiled and cached, and the two ways in which they reach into memory."""
 
 import hashlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
+from numba.core import types
 from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = Callable[..., Any]
 
-# Sums may be reordered, which vectorises them. The flags that assume finite values would delete the checks for NaN.
 _OPTIONS: dict[str, Any] = {
+    # Sums may be reordered, which vectorises them. The flags that assume finite values would delete checks for NaN,
+    # and even these delete `math.isfinite`, which Numba computes as x − x: compare with infinity instead.
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
+    "_nrt": False,  # No kernel allocates, so none need count references.
 }
 _SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()[:8]
 _announced = False
 
+#: Defines an operation by the LLVM code that it stands for.
+primitive: Callable[[Function], Function] = intrinsic
+
 
 def kernel(function: Function) -> Function:
     """Compile a function that only other kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)
 
 
 def entry_point(function: Function) -> Function:
@@ -46,7 +53,7 @@ def entry_point(function: Function) -> Function:
     return compiled
 
 
-@intrinsic
+@primitive
 def read(context: Any, address: Any, kind: Any) -> Any:
     """The value of NumPy type ``kind`` at ``address``. It lets one kernel read buffers of any types and parts."""
 
@@ -55,3 +62,17 @@ def read(context: Any, address: Any, kind: Any) -> Any:
         return builder.load(builder.inttoptr(args[0], pointer))
 
     return kind.instance_type(address, kind), generate
+
+
+@primitive
+def view(context: Any, array: Any, start: Any, n_rows: Any, n_columns: Any, row_step: Any, column_step: Any) -> Any:
+    """A matrix on the memory of a float32 array, from its element ``start``. It compiles far faster than slices."""
+    matrix = types.Array(types.float32, 2, "A")
+
+    def generate(target: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = builder.gep(target.make_array(array)(target, builder, args[0]).data, [args[1]])
+        result, size = target.make_array(matrix)(target, builder), args[1].type(4)
+        populate_array(result, data, args[2:4], [builder.mul(step, size) for step in args[4:]], size, None)
+        return result._getvalue()
+
+    return matrix(array, *[types.intp] * 5), generate

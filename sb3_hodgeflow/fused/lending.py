@@ -13,9 +13,13 @@ from sb3_hodgeflow.runtime.controller import Network
 from sb3_hodgeflow.runtime.memory import Inputs
 
 
-def _aligned(n_rows: int, width: int) -> np.ndarray:
-    """Float32 zeros whose rows start on cache lines. NumPy promises only 16 bytes, which splits vector loads."""
-    return th.zeros((n_rows, -(-width // 16) * 16), dtype=th.float32).numpy()
+def _aligned(*shape: int) -> np.ndarray:
+    """Float32 zeros that start on a cache line. NumPy promises only 16 bytes, which splits vector loads."""
+    return th.zeros(shape, dtype=th.float32).numpy()
+
+
+def _padded(n: int) -> int:
+    return -(-int(n) // r.WIDEST_LANES) * r.WIDEST_LANES
 
 
 def as_network(q_net: Any) -> Network:
@@ -36,7 +40,7 @@ def lend_network(network: nn.Module, optimizer: Any, target: nn.Module | None = 
             layers[-1][r.NORMALISED] = True
         else:
             layers[-1][r.ACTIVATION] = r.RELU if isinstance(layer, nn.ReLU) else r.TANH
-    memory, steps, start = _aligned(5, size), np.zeros(len(parameters), np.float32), 0
+    memory, steps, start = _aligned(5, _padded(size)), np.zeros(len(parameters), np.float32), 0
 
     def view(row: int, like: th.Tensor, value: Any) -> th.Tensor:
         array = memory[row, start : start + like.numel()].reshape(like.shape)
@@ -54,12 +58,15 @@ def lend_network(network: nn.Module, optimizer: Any, target: nn.Module | None = 
         if targets:
             targets[index].data = view(r.TARGET, parameter, targets[index].data)
         start += parameter.numel()
-    return r.Mlp(memory, np.array(layers, np.int64), steps, _aligned(0, 0))
+    return r.Mlp(memory, np.array(layers, np.int64), steps, int(getattr(network, "dueling", 0)), *[_aligned(0)] * 4)
 
 
-def with_work(net: r.Mlp, n_rows: int) -> r.Mlp:
-    """The same network, with room for passes over ``n_rows``."""
-    return net._replace(work=_aligned(3 * len(net.layers) + 2, n_rows * net.layers[:, r.N_OUTPUTS].max() + 16))
+def with_work(net: r.Mlp, n_samples: int, n_sides: int = 1) -> r.Mlp:
+    """The same network, with room for passes over so many samples: of s, or of both s and s′."""
+    n, (widest_input, widest) = n_sides * _padded(n_samples), net.layers[:, : r.OFFSET].max(axis=0)
+    values, kept, errors = _aligned(3, len(net.layers), widest + 1, n)
+    # Rows whose distance is a power of two would compete for a few lines of the cache.
+    return net._replace(values=values, kept=kept, errors=errors, transposed=_aligned(n, _padded(widest_input) + 16))
 
 
 def lend_inputs(inputs: Inputs) -> r.Layout:
@@ -117,6 +124,6 @@ def no_buffer() -> r.Replay:
 
 
 def new_batch(inputs: Inputs, n: int) -> r.Batch:
-    rows = th.zeros((2 * n, inputs.width), dtype=th.float32).numpy()
+    rows = _aligned(inputs.width, 2 * _padded(n))
     work = np.zeros(max(inputs.width, inputs.block_width))
     return r.Batch(rows, np.zeros((n, len(inputs.actions.levels)), np.int64), np.zeros((7, n), np.float32), work)

@@ -1,11 +1,15 @@
-"""Kernels for an MLP: the forward pass, the backward pass, and Adam."""
+"""Kernels for an MLP: the forward pass, the backward pass, and Adam.
+
+A matrix of activations has a row for each unit and a column for each sample, padded to a multiple of ``LANES``.
+"""
 
 import math
 
 import numpy as np
 
 from sb3_hodgeflow.fused import records as r
-from sb3_hodgeflow.fused.jit import kernel
+from sb3_hodgeflow.fused.jit import kernel, view
+from sb3_hodgeflow.fused.lanes import LANES, if_less, load, spread, sqrt, store, zeros
 from sb3_hodgeflow.runtime.controller import LAYER_NORM_EPSILON
 
 f32 = np.float32
@@ -14,123 +18,116 @@ _NEGLIGIBLE = f32(1e-30)
 
 
 @kernel
-def matrix(store: np.ndarray, row: int, start: int, n_rows: int, n_columns: int) -> np.ndarray:
-    return store[row, start : start + n_rows * n_columns].reshape(n_rows, n_columns)
+def _multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
+    """c = a b, four rows at a time. At these sizes BLAS spends as long on copying its operands as on the product."""
+    last = len(c) - 1
+    for j in range(0, c.shape[1], LANES):
+        for i0 in range(0, len(c), 4):
+            i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+            c0 = c1 = c2 = c3 = zeros()
+            for k in range(a.shape[1]):
+                row = load(b, k, j)
+                c0, c1 = c0 + spread(a, i0, k) * row, c1 + spread(a, i1, k) * row
+                c2, c3 = c2 + spread(a, i2, k) * row, c3 + spread(a, i3, k) * row
+            store(c, i0, j, c0)
+            store(c, i1, j, c1)
+            store(c, i2, j, c2)
+            store(c, i3, j, c3)
 
 
 @kernel
-def _layer_norm(z: np.ndarray, bias: np.ndarray, normalised: np.ndarray, inverse: np.ndarray) -> None:
-    """ẑ = (z + b − mean) / σ, for each row. ``inverse`` gets 1 / σ."""
-    n, width = z.shape
-    for i in range(n):
-        mean, variance = f32(0), f32(0)
-        for j in range(width):
-            mean += z[i, j] + bias[0, j]
-        mean /= f32(width)
-        for j in range(width):
-            centred = z[i, j] + bias[0, j] - mean
-            variance += centred * centred
-        factor = inverse[0, i] = f32(1) / np.sqrt(variance / f32(width) + f32(LAYER_NORM_EPSILON))
-        for j in range(width):
-            normalised[i, j] = (z[i, j] + bias[0, j] - mean) * factor
-
-
-@kernel
-def _activate(z: np.ndarray, y: np.ndarray, activation: int) -> None:
-    """y = max(z, 0) or tanh z, for flat arrays. NaN stays NaN."""
-    if activation == r.RELU:
-        for i in range(len(z)):
-            y[i] = f32(0) if z[i] < 0 else z[i]
-        return
-    # Lambert's continued fraction for tanh(z / 4), doubled twice. Unlike libm's, it vectorises.
-    for i in range(len(z)):
-        x = f32(0.25) * (f32(-9) if z[i] < -9 else f32(9) if z[i] > 9 else z[i])
-        s = x * x
-        t = x * (f32(10395) + s * (f32(1260) + s * f32(21))) / (f32(10395) + s * (f32(4725) + s * (f32(210) + s)))
-        t = (t + t) / (f32(1) + t * t)
-        y[i] = (t + t) / (f32(1) + t * t)
-
-
-@kernel
-def forward(net: r.Mlp, copy: int, x: np.ndarray) -> np.ndarray:
-    """y = activation(LayerNorm(x Wᵀ + b)) for each layer, with the weights in row ``copy`` of the memory."""
-    memory, layers, _, work = net
-    n, zero = len(x), np.int64(0)
-    for layer in range(len(layers)):
-        size, width, offset = layers[layer, r.N_INPUTS], layers[layer, r.N_OUTPUTS], layers[layer, r.OFFSET]
-        activation, normalised = layers[layer, r.ACTIVATION], layers[layer, r.NORMALISED]
-        y, bias = matrix(work, 3 * layer, zero, n, width), matrix(memory, copy, offset + width * size, zero + 1, width)
-        np.dot(x, matrix(memory, copy, offset, width, size).T, y)
+def _activate(y: np.ndarray, bias: np.ndarray, kept: np.ndarray, activation: int, normalised: int) -> None:
+    """y ← f(ẑ), where z = y + b and, with LayerNorm, ẑ = (z − mean) / σ. ``kept`` gets ẑ, and then 1 / σ."""
+    width = len(y)
+    for j in range(0, y.shape[1], LANES):
+        mean, variance, inverse = zeros(), zeros(), zeros() + 1
         if normalised:
-            _layer_norm(y, bias, matrix(work, 3 * layer + 1, zero, n, width), work[3 * layer + 2 :])
-        else:
-            floor = f32(0) if activation == r.RELU else f32(-np.inf)
-            for i in range(n):
-                for j in range(width):
-                    z = y[i, j] + bias[0, j]
-                    y[i, j] = floor if z < floor else z
-        if normalised or activation == r.TANH:
-            _activate(work[3 * layer + normalised, : n * width], work[3 * layer, : n * width], activation)
+            for i in range(width):
+                mean += load(y, i, j) + spread(bias, i, 0)
+            mean /= width
+            for i in range(width):
+                centred = load(y, i, j) + spread(bias, i, 0) - mean
+                variance += centred * centred
+            inverse /= sqrt(variance / width + LAYER_NORM_EPSILON)
+            store(kept, width, j, inverse)
+        for i in range(width):
+            z = load(y, i, j) + spread(bias, i, 0)
+            if normalised:
+                z = (z - mean) * inverse
+                store(kept, i, j, z)
+            if activation == r.RELU:
+                z = if_less(z, 0.0, 0.0, z)  # NaN stays NaN.
+            elif activation == r.TANH:  # Lambert's continued fraction for tanh(z / 4), doubled twice.
+                z = 0.25 * if_less(z, -9.0, -9.0, if_less(9.0, z, 9.0, z))
+                s = z * z
+                z *= (10395.0 + s * (1260.0 + s * 21.0)) / (10395.0 + s * (4725.0 + s * (210.0 + s)))
+                z = (z + z) / (1.0 + z * z)
+                z = (z + z) / (1.0 + z * z)
+            store(y, i, j, z)
+
+
+@kernel
+def forward(net: r.Mlp, copy: int, inputs: np.ndarray, start: int) -> None:
+    """y = f(LayerNorm(W x + b)) for each layer, from column ``start`` of the inputs, with the weights in row ``copy``."""
+    memory, layers, values, kept = net.memory, net.layers, net.values, net.kept
+    n = values.shape[2]
+    x = view(inputs, start, len(inputs), n, inputs.shape[1], 1)
+    for layer in range(len(layers)):
+        size, width = layers[layer, r.N_INPUTS], layers[layer, r.N_OUTPUTS]
+        offset = copy * memory.shape[1] + layers[layer, r.OFFSET]
+        y = view(values[layer], 0, width, n, n, 1)
+        _multiply(view(memory, offset, width, size, size, 1), x, y)
+        bias = view(memory, offset + width * size, width, 1, 1, 1)
+        _activate(y, bias, kept[layer], layers[layer, r.ACTIVATION], layers[layer, r.NORMALISED])
         x = y
-    return x
 
 
 @kernel
-def output_error(net: r.Mlp, n: int) -> np.ndarray:
-    """Where the caller of :func:`backward` writes ∂loss / ∂outputs."""
-    count = len(net.layers)
-    return matrix(net.work, 3 * count + (count - 1) % 2, np.int64(0), n, net.layers[count - 1, r.N_OUTPUTS])
+def _deactivate(error: np.ndarray, y: np.ndarray, kept: np.ndarray, activation: int, normalised: int) -> None:
+    """e ← e · [y > 0] or e · (1 − y²) and then, with LayerNorm, e ← (e − mean e − ẑ mean(e ẑ)) / σ."""
+    width = len(error)
+    for j in range(0, error.shape[1], LANES):
+        mean, along = zeros(), zeros()
+        for i in range(width):
+            output = load(y, i, j)
+            slope = if_less(0.0, output, 1.0, 0.0) if activation == r.RELU else 1.0 - output * output
+            e = load(error, i, j) * slope
+            store(error, i, j, e)
+            if normalised:
+                mean, along = mean + e, along + e * load(kept, i, j)
+        if normalised:
+            mean, along, inverse = mean / width, along / width, load(kept, width, j)
+            for i in range(width):
+                store(error, i, j, (load(error, i, j) - mean - load(kept, i, j) * along) * inverse)
 
 
 @kernel
-def _through_activation(error: np.ndarray, y: np.ndarray, activation: int) -> None:
-    """e ← e · [y > 0], or e · (1 − y²), for flat arrays."""
-    if activation == r.RELU:
-        for i in range(len(error)):
-            error[i] *= f32(y[i] > 0)
-    else:
-        for i in range(len(error)):
-            error[i] *= f32(1) - y[i] * y[i]
-
-
-@kernel
-def _through_layer_norm(error: np.ndarray, normalised: np.ndarray, inverse: np.ndarray) -> None:
-    """e ← (e − mean e − ẑ mean(e ẑ)) / σ, for each row."""
-    n, width = error.shape
-    for i in range(n):
-        mean, along = f32(0), f32(0)
-        for j in range(width):
-            mean += error[i, j]
-            along += error[i, j] * normalised[i, j]
-        mean, along, factor = mean / f32(width), along / f32(width), inverse[0, i]
-        for j in range(width):
-            error[i, j] = (error[i, j] - mean - normalised[i, j] * along) * factor
+def _transpose(x: np.ndarray, into: np.ndarray) -> None:
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            into[j, i] = x[i, j]
 
 
 @kernel
 def backward(net: r.Mlp, inputs: np.ndarray) -> None:
-    """∂W = eᵀ x, ∂b = Σ e and e ← e W, from the last layer to the first, for the last forward pass."""
-    memory, layers, _, work = net
-    n, zero, spare = len(inputs), np.int64(0), 3 * len(layers)
-    error = output_error(net, n)
+    """∂W = e xᵀ, ∂b = Σ e and e ← Wᵀ e, from ``errors[-1]`` back, for a forward pass from the first column."""
+    memory, layers, _, _, values, kept, errors, transposed = net
+    n = values.shape[2]
     for layer in range(len(layers) - 1, -1, -1):
         size, width, offset = layers[layer, r.N_INPUTS], layers[layer, r.N_OUTPUTS], layers[layer, r.OFFSET]
-        x = matrix(work, 3 * layer - 3, zero, n, size) if layer else inputs
-        np.dot(error.T, x, matrix(memory, zero + r.GRADIENT, offset, width, size))
-        bias = memory[r.GRADIENT, offset + width * size :]
-        for j in range(width):
-            bias[j] = 0
-        for i in range(n):
-            for j in range(width):
-                bias[j] += error[i, j]
+        error, x = view(errors[layer], 0, width, n, n, 1), values[layer - 1] if layer else inputs
+        _transpose(view(x, 0, size, n, x.shape[1], 1), transposed)
+        x_transposed = view(transposed, 0, n, size, transposed.shape[1], 1)
+        _multiply(error, x_transposed, view(memory[r.GRADIENT], offset, width, size, size, 1))
+        for i in range(width):
+            total = f32(0)
+            for j in range(n):
+                total += errors[layer, i, j]
+            memory[r.GRADIENT, offset + width * size + i] = total
         if layer:
-            row = spare + (layer - 1) % 2
-            earlier = matrix(work, row, zero, n, size)
-            np.dot(error, matrix(memory, zero + r.WEIGHTS, offset, width, size), earlier)
-            _through_activation(work[row, : n * size], work[3 * layer - 3], layers[layer - 1, r.ACTIVATION])
-            if layers[layer - 1, r.NORMALISED]:
-                _through_layer_norm(earlier, matrix(work, 3 * layer - 2, zero, n, size), work[3 * layer - 1 :])
-            error = earlier
+            earlier = view(errors[layer - 1], 0, size, n, n, 1)
+            _multiply(view(memory[r.WEIGHTS], offset, size, width, 1, size), error, earlier)
+            _deactivate(earlier, x, kept[layer - 1], layers[layer - 1, r.ACTIVATION], layers[layer - 1, r.NORMALISED])
 
 
 @kernel
@@ -141,7 +138,7 @@ def adam(net: r.Mlp, max_norm: float, options: np.ndarray) -> bool:
     squares = f32(0)
     for i in range(len(g)):
         squares += g[i] * g[i]
-    if not math.isfinite(squares):
+    if not squares < np.inf:
         return False
     clip = f32(min(1.0, max_norm / (math.sqrt(squares) + 1e-6)))
     for i in range(len(net.steps)):

@@ -1,9 +1,11 @@
-"""The interface of the kernels: records of arrays and numbers. Their types never vary, so one compilation serves all."""
+"""The kernels' interface: records of arrays and numbers. Their types never vary, so one compilation serves all."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+#: Samples are padded to a multiple of this.
+WIDEST_LANES = 32
 #: Rows of ``Mlp.memory``.
 WEIGHTS, GRADIENT, FIRST_MOMENT, SECOND_MOMENT, TARGET = range(5)
 #: Columns of ``Mlp.layers``. The bias follows the weight.
@@ -24,7 +26,11 @@ class Mlp(NamedTuple):
     memory: np.ndarray  # float32 (5, parameters)
     layers: np.ndarray  # int64 (layers, 5)
     steps: np.ndarray  # float32: Adam's count for each parameter tensor
-    work: np.ndarray  # float32 (3 × layers + 2, rows × widest layer): what the backward pass needs
+    dueling: int  # 1 if the first output is the state's value
+    values: np.ndarray  # float32 (layers, widest layer + 1, samples): each layer's outputs
+    kept: np.ndarray  # likewise: what LayerNorm's backward pass needs
+    errors: np.ndarray  # likewise: ∂loss / ∂(each layer's outputs)
+    transposed: np.ndarray  # float32 (samples, widest input)
 
 
 class Layout(NamedTuple):
@@ -51,7 +57,7 @@ class Replay(NamedTuple):
 
 
 class Batch(NamedTuple):
-    inputs: np.ndarray  # float32 (2 n, features): all s, then all s′
+    inputs: np.ndarray  # float32 (features, 2 × samples, padded): all s, then all s′
     levels: np.ndarray  # int64 (n, dimensions of the action)
     values: np.ndarray  # float32 (7, n): the rows below
     features: np.ndarray  # float64 (features,): one state before scaling

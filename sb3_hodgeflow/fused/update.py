@@ -1,4 +1,4 @@
-"""The compiled update, which follows ``HFPS._update`` and ``PotentialGate`` step by step, and the choice of an action."""
+"""The compiled update, which follows ``HFPS._update`` and ``PotentialGate`` line by line, and the greedy action."""
 
 import math
 
@@ -7,7 +7,7 @@ import numpy as np
 from sb3_hodgeflow.fused import records as r
 from sb3_hodgeflow.fused.features import advance, sample, scale
 from sb3_hodgeflow.fused.jit import entry_point, kernel
-from sb3_hodgeflow.fused.mlp import adam, backward, forward, output_error
+from sb3_hodgeflow.fused.mlp import adam, backward, forward
 from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
 from sb3_hodgeflow.hodge.gate import EPSILON, SHARPNESS
 
@@ -22,13 +22,13 @@ def _clip(value: float, limit: float) -> float:
 @kernel
 def _greedy(outputs: np.ndarray, counts: np.ndarray, dueling: int, levels: np.ndarray) -> None:
     """The level with the highest output, in each dimension of the action."""
-    for i in range(len(outputs)):
+    for i in range(len(levels)):
         start = dueling
         for d in range(len(counts)):
-            best, highest = 0, outputs[i, start]
+            best, highest = 0, outputs[start, i]
             for j in range(1, counts[d]):
-                if outputs[i, start + j] > highest:
-                    best, highest = j, outputs[i, start + j]
+                if outputs[start + j, i] > highest:
+                    best, highest = j, outputs[start + j, i]
             levels[i, d], start = best, start + counts[d]
 
 
@@ -39,20 +39,21 @@ def _q_value(outputs: np.ndarray, i: int, counts: np.ndarray, dueling: int, leve
     for d in range(len(counts)):
         mean = 0.0
         for j in range(counts[d]):
-            mean += outputs[i, start + j]
+            mean += outputs[start + j, i]
         check += mean
-        total += outputs[i, start + levels[i, d]] + (outputs[i, 0] - mean / counts[d] if dueling else 0.0)
+        total += outputs[start + levels[i, d], i] + (outputs[0, i] - mean / counts[d] if dueling else 0.0)
         start += counts[d]
-    return total / len(counts) if math.isfinite(check) else np.nan
+    return total / len(counts) if abs(check) < np.inf else np.nan
 
 
 @kernel
 def _differential(potential: r.Mlp, batch: r.Batch, limit: float) -> float:
     """Write du = a u(s′) − b u(s) into the batch, and return ‖δ_clip − clip(du)‖."""
     values, n, squares = batch.values, len(batch.levels), 0.0
-    u = forward(potential, np.int64(r.WEIGHTS), batch.inputs)
+    forward(potential, np.int64(r.WEIGHTS), batch.inputs, np.int64(0))
+    u, after = potential.values[-1], batch.inputs.shape[1] // 2
     for i in range(n):
-        values[r.DU, i] = values[r.SLOPE_BEFORE, i] * u[i, 0] + values[r.SLOPE_AFTER, i] * u[n + i, 0]
+        values[r.DU, i] = values[r.SLOPE_BEFORE, i] * u[0, i] + values[r.SLOPE_AFTER, i] * u[0, after + i]
         squares += (values[r.TD_ERROR, i] - _clip(np.float64(values[r.DU, i]), limit)) ** 2
     return math.sqrt(squares / n)
 
@@ -67,11 +68,11 @@ def _fit_potential(potential: r.Mlp, batch: r.Batch, numbers: np.ndarray, result
         values[r.SLOPE_AFTER, i] = discount * (1 - values[r.TERMINATED, i]) if kind == _BELLMAN else 1.0
     results[r.UNFITTED_NORM] = _differential(potential, batch, numbers[r.TD_CLIP])
     for _ in range(int(numbers[r.POTENTIAL_STEPS])):
-        error, loss = output_error(potential, 2 * n), 0.0
+        error, after, loss = potential.errors[-1], batch.inputs.shape[1] // 2, 0.0
         for i in range(n):
             miss = values[r.DU, i] - values[r.TD_ERROR, i]
-            error[i, 0] = 2 / n * miss * values[r.SLOPE_BEFORE, i]
-            error[n + i, 0] = 2 / n * miss * values[r.SLOPE_AFTER, i]
+            error[0, i] = 2 / n * miss * values[r.SLOPE_BEFORE, i]
+            error[0, after + i] = 2 / n * miss * values[r.SLOPE_AFTER, i]
             loss += miss * miss / n
         backward(potential, batch.inputs)
         if not adam(potential, numbers[r.MAX_GRAD_NORM], numbers[r.POTENTIAL_ADAM :]):
@@ -95,33 +96,30 @@ def _gate(values: np.ndarray, numbers: np.ndarray, results: np.ndarray) -> None:
     rescale = min(td_norm / (math.sqrt(raw_squares / n) + EPSILON), numbers[r.MAX_RESCALE])
     for i in range(n):
         values[r.TD_ERROR, i] = values[r.TD_ERROR, i] * rescale - numbers[r.PESSIMISM] * abs(values[r.DU, i])
-    results[r.INTEGRABLE_NORM], results[r.QUALITY], results[r.WEIGHT] = (
-        math.sqrt(integrable_squares / n),
-        quality,
-        weight,
-    )
+    results[r.INTEGRABLE_NORM] = math.sqrt(integrable_squares / n)
+    results[r.QUALITY], results[r.WEIGHT] = quality, weight
 
 
 @kernel
-def _q_error(error: np.ndarray, outputs: np.ndarray, batch: r.Batch, counts: np.ndarray, conservatism: float) -> None:
+def _q_error(q: r.Mlp, batch: r.Batch, counts: np.ndarray, dueling: int, conservatism: float) -> None:
     """∂ / ∂outputs of −mean(δ_eff Q), plus α (softmax(sharpness × Q) − the logged level) in each dimension."""
-    n, dueling = len(error), error.shape[1] - counts.sum()
+    n, outputs, error = len(batch.levels), q.values[-1], q.errors[-1]
     share = 1 / (n * len(counts))
     for i in range(n):
         slope, start = -batch.values[r.TD_ERROR, i] * share, dueling
-        error[i, 0] = slope * len(counts)
+        error[0, i] = slope * len(counts)
         for d in range(len(counts)):
             end, spread = start + counts[d], -dueling * slope / counts[d]
             highest, total = -np.inf, 0.0
             for j in range(start, end):
-                error[i, j], highest = spread, max(highest, outputs[i, j])
-            error[i, start + batch.levels[i, d]] += slope - conservatism * share
+                error[j, i], highest = spread, max(highest, outputs[j, i])
+            error[start + batch.levels[i, d], i] += slope - conservatism * share
             if conservatism:
                 for j in range(start, end):
-                    outputs[i, j] = math.exp(max(SHARPNESS * (outputs[i, j] - highest), -40.0))
-                    total += outputs[i, j]
+                    outputs[j, i] = math.exp(max(SHARPNESS * (outputs[j, i] - highest), -40.0))
+                    total += outputs[j, i]
                 for j in range(start, end):
-                    error[i, j] += conservatism * share * outputs[i, j] / total
+                    error[j, i] += conservatism * share * outputs[j, i] / total
             start = end
 
 
@@ -142,21 +140,21 @@ def update(
     if len(draws) and not sample(replay, layout, numbers, draws, batch):
         return r.BAD_SYMBOL
     n, values, online, target = len(best), batch.values, np.int64(r.WEIGHTS), np.int64(r.TARGET)
-    states, next_states = batch.inputs[:n], batch.inputs[n:]
-    dueling = q.layers[-1, r.N_OUTPUTS] - counts.sum()
+    before, after, outputs, dueling = np.int64(0), batch.inputs.shape[1] // 2, q.values[-1], q.dueling
 
     # δ = R + γ (1 − terminated) Q_target(s′, best action) − Q(s, a), clipped.
-    outputs = forward(q, online if numbers[r.DOUBLE_Q] else target, next_states)
+    forward(q, online if numbers[r.DOUBLE_Q] else target, batch.inputs, after)
     _greedy(outputs, counts, dueling, best)
     if numbers[r.DOUBLE_Q]:
-        outputs = forward(q, target, next_states)
+        forward(q, target, batch.inputs, after)
     for i in range(n):
         ahead = values[r.DISCOUNT, i] * (1 - values[r.TERMINATED, i]) * _q_value(outputs, i, counts, dueling, best)
         values[r.TD_ERROR, i] = values[r.REWARD, i] + ahead
-    outputs, squares, cut = forward(q, online, states), 0.0, 0
+    forward(q, online, batch.inputs, before)
+    squares, cut = 0.0, 0
     for i in range(n):
         td_error = values[r.TD_ERROR, i] - _q_value(outputs, i, counts, dueling, batch.levels)
-        if not math.isfinite(td_error):
+        if not abs(td_error) < np.inf:
             return r.BAD_TD_ERROR
         clipped = values[r.TD_ERROR, i] = _clip(td_error, numbers[r.TD_CLIP])
         squares, cut = squares + clipped**2, cut + (clipped != td_error)
@@ -172,8 +170,8 @@ def update(
     results[r.LOSS] = 0.0
     for i in range(n):
         results[r.LOSS] += 0.5 * values[r.TD_ERROR, i] ** 2 / n
-    _q_error(output_error(q, n), outputs, batch, counts, numbers[r.CONSERVATISM])
-    backward(q, states)
+    _q_error(q, batch, counts, dueling, numbers[r.CONSERVATISM])
+    backward(q, batch.inputs)
     return r.DONE if adam(q, numbers[r.MAX_GRAD_NORM], numbers[r.Q_ADAM :]) else r.BAD_Q_GRADIENT
 
 
@@ -191,12 +189,13 @@ def act(
 ) -> int:
     """Move ``states`` on to the flattened ``observations``, and write their greedy levels into ``batch``."""
     for i in range(len(states)):
-        if not advance(layout, states[i], observations[i], batch.features):
+        if not advance(layout, states[i], states[i, 1:], observations[i], batch.features):
             return r.BAD_SYMBOL
         scale(states[i, 1:], layout.features, batch.inputs, i)
-    outputs, total = forward(q, np.int64(r.WEIGHTS), batch.inputs[: len(states)]), 0.0
-    for i in range(len(outputs)):
-        for j in range(outputs.shape[1]):
-            total += outputs[i, j]
-    _greedy(outputs, counts, outputs.shape[1] - counts.sum(), batch.levels)
-    return r.DONE if math.isfinite(total) else r.BAD_Q_VALUE
+    forward(q, np.int64(r.WEIGHTS), batch.inputs, np.int64(0))
+    outputs, total = q.values[-1], 0.0
+    for i in range(len(states)):
+        for j in range(q.layers[-1, r.N_OUTPUTS]):
+            total += outputs[j, i]
+    _greedy(outputs, counts, q.dueling, batch.levels)
+    return r.DONE if abs(total) < np.inf else r.BAD_Q_VALUE

@@ -14,7 +14,6 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import HFPS
-from sb3_hodgeflow.fused import adapter
 from sb3_hodgeflow.hfps import MlpPolicy
 from tests.helpers import FEEDFORWARD, Noise, assert_same, make, record_logs, snapshot
 
@@ -205,16 +204,12 @@ def test_a_subclass_that_overrides_predict_acts_through_it():
     assert model.replay_buffer.actions[:12].flatten().tolist() == [2] * 12
 
 
-def test_updates_use_one_thread_and_restore_the_settings(monkeypatch):
+def test_thread_settings_are_left_as_found():
     def counts():
         return {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} | {th.get_num_threads()}
 
-    model, during = make("HFPS", fused=True), set()
-    model.learn(16)
-    ours, run = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers, adapter._compiled["update"]
-    monkeypatch.setitem(adapter._compiled, "update", lambda *args: during.update(p.num_threads for p in ours) or run(*args))
-    th.get_num_threads()
+    model = make("HFPS", fused=True).learn(16)
     with threadpoolctl.threadpool_limits(2):
         before = counts()
         model.learn(16)
-        assert (during, counts()) == ({1}, before)
+        assert counts() == before
