@@ -33,6 +33,8 @@ Self = TypeVar("Self", bound="ReplayAlgorithm")
 
 # SB3 logs at the ends of episodes. When none ends for this many steps, the log is written anyway.
 LOG_STEPS = 1000
+# In a run without callbacks, the fused path looks for changes to the policy only once in this many steps.
+_TRUSTED_STEPS = 64
 # A policy's optimisers, with the arguments that set their rates. `None` there follows `learning_rate`.
 _RATES = {
     "optimizer": "learning_rate",
@@ -50,7 +52,7 @@ class Statistics(Protocol):
 class ReplayAlgorithm(OffPolicyAlgorithm):
     """A subclass sets ``algorithm_name``, and implements :meth:`_sample` and :meth:`_update`.
 
-    The first of its ``policy_aliases`` is the base of its policies. If they have a ``potential_net``, it owns a ``gate``.
+    The first of its ``policy_aliases`` is the base of its policies. With a ``potential_net``, it owns a ``gate``.
     """
 
     #: Written into saved models, which only a class with the same name loads.
@@ -110,8 +112,8 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
             )
         if isinstance(actions, spaces.Box) and not actions.is_bounded():
             raise ValueError(
-                f"{cls.__name__} needs finite bounds on its actions, got {actions}. Declare the actuators' limits as the "
-                "bounds of the environment's Box, or set them with gymnasium.wrappers.TransformAction"
+                f"{cls.__name__} needs finite bounds on its actions, got {actions}. Declare the actuators' limits as "
+                "the bounds of the environment's Box, or set them with gymnasium.wrappers.TransformAction"
             )
         wrapped = OffPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
         if wrapped is not env and type(wrapped) is DummyVecEnv and wrapped.keys == [None]:
@@ -266,26 +268,34 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         """Train as any SB3 algorithm does. ``total_timesteps`` may be a whole-number float such as ``5e5``."""
         if log_interval is not None:
             log_interval = check_count("log_interval", log_interval)
-        tb_log_name = tb_log_name or type(self).__name__
+        tb_log_name, attended = tb_log_name or type(self).__name__, callback is not None
         total_timesteps, callback = self._setup_learn(
             check_count("total_timesteps", total_timesteps, 0), callback, reset_num_timesteps, tb_log_name, progress_bar
         )
         callback.on_training_start(locals(), globals())
         try:
-            self._learn_until(total_timesteps, callback, log_interval)
+            self._learn_until(total_timesteps, callback, log_interval, attended)
         except (TypeError, ValueError) as error:
             environment.explain_vector_reward(error)
             raise
+        finally:
+            self._trust(False)
         callback.on_training_end()
         return self
 
-    def _learn_until(self, total_timesteps: int, callback: BaseCallback, log_interval: int | None) -> None:
+    def _learn_until(
+        self, total_timesteps: int, callback: BaseCallback, log_interval: int | None, attended: bool
+    ) -> None:
         assert self.env is not None and isinstance(self.train_freq, TrainFreq)
         buffer = self.replay_buffer
         missing = min(self.learning_starts, buffer.buffer_size * self.n_envs) - buffer.size() * self.n_envs
         refilled_at = self.num_timesteps + missing
         self._log_steps = None if log_interval is None else 0
+        trusted_until = 0
         while self.num_timesteps < total_timesteps:
+            if not attended and self.num_timesteps >= trusted_until:
+                self._trust(True)
+                trusted_until = self.num_timesteps + _TRUSTED_STEPS
             rollout = self.collect_rollouts(
                 self.env,
                 callback,
@@ -301,13 +311,21 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
             if gradient_steps > 0 and self.num_timesteps > max(self.learning_starts, refilled_at):
                 self.train(gradient_steps=gradient_steps, batch_size=self.batch_size)
 
+    def _trust(self, trusted: bool) -> None:
+        """Say whether the policy will stay as it is now, but for its own updates."""
+
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Make ``gradient_steps`` updates. The logged tags are means over the updates since the last log."""
         self._set_learning_rates()
-        record = self.logger.record_mean
+        logger = self.logger
+        means, counts = logger.name_to_value, logger.name_to_count
         for statistics in self._run_updates(int(gradient_steps), int(batch_size or self.batch_size)):
             for tag, value in statistics.tags().items():
-                record(tag, float(value))
+                if type(logger) is Logger and tag in counts:  # What `record_mean` does, in a third of the time.
+                    counts[tag] += 1
+                    means[tag] += (float(value) - means[tag]) / counts[tag]
+                else:
+                    logger.record_mean(tag, float(value))
             self._n_updates += 1
         self._logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 

@@ -184,7 +184,8 @@ class QPolicy(DQNPolicy):
                 self._calls_without_state = -1
                 warnings.warn(
                     "This model has memory, but predict() keeps being called without its state, so every step looks "
-                    "like the first. Use model.controller(), or action, state = model.predict(obs, state, episode_start)",
+                    "like the first. Use model.controller(), or pass the state on: "
+                    "action, state = model.predict(obs, state, episode_start)",
                     stacklevel=5,
                 )
 

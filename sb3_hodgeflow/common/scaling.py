@@ -69,7 +69,7 @@ class Scaling(th.nn.Module):
 
 
 def warn_of_scale(numbers: np.ndarray, rewards: np.ndarray) -> bool:
-    """Warn, and say so, if the observations' numeric columns or the rewards are of a size that a network cannot learn."""
+    """Warn, and say so, if the observations' numeric columns or the rewards have a size that no network learns."""
     sizes, spreads, paid = np.sqrt(np.square(numbers).mean(axis=0)), numbers.std(axis=0), np.abs(rewards[rewards != 0])
     if sizes.max(initial=0) > _LARGEST_INPUT:
         problem = f"Column {sizes.argmax()} of the observation is about {sizes.max():.3g} in size"

@@ -16,7 +16,9 @@ from sb3_hodgeflow.fused import lending
 from sb3_hodgeflow.fused import records as r
 from sb3_hodgeflow.fused.support import NetworkWatch, OptimizerWatch, trained_networks
 
-_NO_DRAWS, _NO_SPAN = np.zeros(0), Span(0, 0, 0, 0)
+# The most updates in one call, which Ctrl-C cannot interrupt.
+_LONGEST_CALL = 16
+_NO_DRAWS, _NO_SPAN = np.zeros((1, 0)), Span(0, 0, 0, 0)
 _NOT_FINITE = {
     r.BAD_TD_ERROR: "TD error",
     r.BAD_POTENTIAL_GRADIENT: "gradient of the potential network",
@@ -48,6 +50,9 @@ def _raise(status: int, step: int) -> None:
 class FusedPath:
     """Acts and learns on the memory of ``policy``, for which ``find_obstacle`` has found nothing."""
 
+    #: Set while no outside code can have changed the policy, to skip the look for changes.
+    trusted = False
+
     def __init__(self, policy: Any) -> None:
         self._policy, self._networks, self._inputs = policy, dict(policy._modules), policy.inputs
         (q_net, q_adam), *potential = trained = trained_networks(policy)
@@ -60,19 +65,23 @@ class FusedPath:
         self._adams = [OptimizerWatch(optimizer) for _, optimizer in trained]
         self._policy_attributes = len(vars(policy))
 
-        self._numbers, self._results = np.zeros(r.N_NUMBERS), np.zeros(9)
+        self._numbers, self._results = np.zeros(r.N_NUMBERS), np.zeros((_LONGEST_CALL, 9))
         self._batch_size = self._n_envs = 0
         self._lent: list[Any] = []  # The buffer's arrays, kept alive while `_replay` holds their addresses.
         self._replay: r.Replay | None = None
 
     def can_act(self, policy: Any) -> bool:
         """Whether the Q-network still is a view of these arrays, and does nothing but what they do."""
+        if self.trusted:
+            return True
         if policy is not self._policy or len(vars(policy)) != self._policy_attributes:
             return False
         return policy._modules == self._networks and self._watches[1].unchanged()
 
     def is_current(self, policy: Any, with_potential: bool) -> bool:
         """Likewise for everything that the next update uses."""
+        if self.trusted:
+            return True
         if not (self.can_act(policy) and self._watches[0].unchanged() and self._adams[0].unchanged(policy.optimizer)):
             return False
         return not with_potential or (
@@ -98,7 +107,7 @@ class FusedPath:
 
     def update_target(self, policy: Any, tau: float) -> bool:
         """Move the target towards the Q-network, if both still are views of these arrays, and say whether they are."""
-        if current := self.can_act(policy) and self._watches[0].unchanged():
+        if current := self.trusted or (self.can_act(policy) and self._watches[0].unchanged()):
             _run("update_target", self._q.memory, float(tau))
         return current
 
@@ -112,8 +121,10 @@ class FusedPath:
             self._replay, self._lent = lending.lend_buffer(buffer, self._inputs, kept and kept.values), arrays  # type: ignore[arg-type]
         return self._replay is not None
 
-    def update(self, source: Span | Transitions, batch_size: int, settings: r.Settings, step: int) -> QStatistics:
-        """One update, on a minibatch of network inputs in NumPy, or on one drawn from a span of the buffer."""
+    def update(
+        self, source: Span | Transitions, count: int, batch_size: int, settings: r.Settings, step: int
+    ) -> list[QStatistics]:
+        """Up to ``count`` updates on minibatches from a span of the buffer, or one on a minibatch of network inputs."""
         if batch_size != self._batch_size:
             self._batch_size, self._batch = batch_size, lending.new_batch(self._inputs, batch_size)
             self._best, q = np.zeros_like(self._batch.levels), lending.with_work(self._q, batch_size)
@@ -122,7 +133,7 @@ class FusedPath:
         if isinstance(source, Span):
             assert self._replay is not None
             span, replay = source, self._replay
-            draws = np.random.random(batch_size if replay.n_envs == 1 else 2 * batch_size)
+            draws = np.random.random((min(count, _LONGEST_CALL), batch_size * min(replay.n_envs, 2)))
         else:
             span, replay, draws = _NO_SPAN, lending.no_buffer(), _NO_DRAWS
             sides = batch.inputs.reshape(len(batch.inputs), 2, -1)[:, :, :batch_size]
@@ -138,7 +149,6 @@ class FusedPath:
         work = self._counts, self._best, self._numbers, self._results
         if status := _run("update", *self._nets, self._layout, replay, batch, *work, draws):
             _raise(status, step)
-        loss, clipped_share, *gate = self._results.tolist()
-        if self._potential is None:
-            return QStatistics(loss, None, clipped_share)
-        return QStatistics(loss, GateStatistics(*gate[: 7 if settings.potential_steps else 1]), clipped_share)
+        rows, end = self._results[: len(draws)].tolist(), 9 if settings.potential_steps else r.TD_NORM + 1
+        gated = self._potential is not None
+        return [QStatistics(row[0], GateStatistics(*row[r.TD_NORM : end]) if gated else None, row[1]) for row in rows]

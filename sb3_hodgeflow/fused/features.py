@@ -116,7 +116,9 @@ def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.nd
 
 
 @kernel
-def advance(layout: r.Layout, state: np.ndarray, features: np.ndarray, observation: np.ndarray, work: np.ndarray) -> bool:
+def advance(
+    layout: r.Layout, state: np.ndarray, features: np.ndarray, observation: np.ndarray, work: np.ndarray
+) -> bool:
     """Move one state on to ``observation``: shift the window, and trace ← decay × trace + gain × block.
 
     :param features: the state without its first entry

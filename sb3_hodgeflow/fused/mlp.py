@@ -68,7 +68,7 @@ def _activate(y: np.ndarray, bias: np.ndarray, kept: np.ndarray, activation: int
 
 @kernel
 def forward(net: r.Mlp, copy: int, inputs: np.ndarray, start: int) -> None:
-    """y = f(LayerNorm(W x + b)) for each layer, from column ``start`` of the inputs, with the weights in row ``copy``."""
+    """y = f(LayerNorm(W x + b)) for each layer, from column ``start`` of the inputs, with row ``copy``'s weights."""
     memory, layers, values, kept = net.memory, net.layers, net.values, net.kept
     n = values.shape[2]
     x = view(inputs, start, len(inputs), n, inputs.shape[1], 1)
@@ -131,7 +131,7 @@ def backward(net: r.Mlp, inputs: np.ndarray) -> None:
 
 
 @kernel
-def adam(net: r.Mlp, max_norm: float, options: np.ndarray) -> bool:
+def adam(net: r.Mlp, numbers: np.ndarray, at: int) -> bool:
     """Clip the gradient's norm, then w ← w − rate · m̂ / (√v̂ + ε). False, with nothing changed, if it is not finite."""
     w, g = net.memory[r.WEIGHTS], net.memory[r.GRADIENT]
     m, v = net.memory[r.FIRST_MOMENT], net.memory[r.SECOND_MOMENT]
@@ -140,12 +140,12 @@ def adam(net: r.Mlp, max_norm: float, options: np.ndarray) -> bool:
         squares += g[i] * g[i]
     if not squares < np.inf:
         return False
-    clip = f32(min(1.0, max_norm / (math.sqrt(squares) + 1e-6)))
+    clip = f32(min(1.0, numbers[r.MAX_GRAD_NORM] / (math.sqrt(squares) + 1e-6)))
     for i in range(len(net.steps)):
         net.steps[i] += 1
-    beta1, beta2, t = options[1], options[2], np.float64(net.steps[0])
+    beta1, beta2, t = numbers[at + 1], numbers[at + 2], np.float64(net.steps[0])
     root = math.sqrt(1 - beta2**t)
-    rate, epsilon = f32(options[0] * root / (1 - beta1**t)), f32(options[3] * root)
+    rate, epsilon = f32(numbers[at] * root / (1 - beta1**t)), f32(numbers[at + 3] * root)
     rate1, rate2 = f32(1 - beta1), f32(1 - beta2)
     for i in range(len(g)):
         slope = g[i] = g[i] * clip

@@ -75,7 +75,7 @@ def _fit_potential(potential: r.Mlp, batch: r.Batch, numbers: np.ndarray, result
             error[0, after + i] = 2 / n * miss * values[r.SLOPE_AFTER, i]
             loss += miss * miss / n
         backward(potential, batch.inputs)
-        if not adam(potential, numbers[r.MAX_GRAD_NORM], numbers[r.POTENTIAL_ADAM :]):
+        if not adam(potential, numbers, np.int64(r.POTENTIAL_ADAM)):
             return False
         results[r.RESIDUAL_NORM], results[r.POTENTIAL_LOSS] = _differential(potential, batch, numbers[r.TD_CLIP]), loss
     return True
@@ -123,22 +123,16 @@ def _q_error(q: r.Mlp, batch: r.Batch, counts: np.ndarray, dueling: int, conserv
             start = end
 
 
-@entry_point
-def update(
+@kernel
+def _update(
     q: r.Mlp,
     potential: r.Mlp,
-    layout: r.Layout,
-    replay: r.Replay,
     batch: r.Batch,
     counts: np.ndarray,
     best: np.ndarray,
     numbers: np.ndarray,
     results: np.ndarray,
-    draws: np.ndarray,
 ) -> int:
-    """One update. With no ``draws``, the caller has filled ``batch``."""
-    if len(draws) and not sample(replay, layout, numbers, draws, batch):
-        return r.BAD_SYMBOL
     n, values, online, target = len(best), batch.values, np.int64(r.WEIGHTS), np.int64(r.TARGET)
     before, after, outputs, dueling = np.int64(0), batch.inputs.shape[1] // 2, q.values[-1], q.dueling
 
@@ -172,7 +166,30 @@ def update(
         results[r.LOSS] += 0.5 * values[r.TD_ERROR, i] ** 2 / n
     _q_error(q, batch, counts, dueling, numbers[r.CONSERVATISM])
     backward(q, batch.inputs)
-    return r.DONE if adam(q, numbers[r.MAX_GRAD_NORM], numbers[r.Q_ADAM :]) else r.BAD_Q_GRADIENT
+    return r.DONE if adam(q, numbers, np.int64(r.Q_ADAM)) else r.BAD_Q_GRADIENT
+
+
+@entry_point
+def update(
+    q: r.Mlp,
+    potential: r.Mlp,
+    layout: r.Layout,
+    replay: r.Replay,
+    batch: r.Batch,
+    counts: np.ndarray,
+    best: np.ndarray,
+    numbers: np.ndarray,
+    results: np.ndarray,
+    draws: np.ndarray,
+) -> int:
+    """One update for each row of ``draws``. If the rows are empty, the caller has filled ``batch``."""
+    for i in range(len(draws)):
+        if draws.shape[1] and not sample(replay, layout, numbers, draws[i], batch):
+            return r.BAD_SYMBOL
+        status = _update(q, potential, batch, counts, best, numbers, results[i])
+        if status:
+            return status
+    return r.DONE
 
 
 @entry_point

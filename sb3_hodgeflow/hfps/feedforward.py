@@ -60,8 +60,12 @@ class FeedforwardLearner(QLearner):
 
     def _policy_arguments(self) -> dict[str, Any]:
         # RL Zoo keeps the key `normalize` for VecNormalize, so its YAML gives ours in `policy_kwargs`.
-        own = {"memory": as_memory(self.memory), "normalize": self.normalize, "action_levels": self.action_levels}
-        defaults = {"memory": as_memory(None), "normalize": False, "action_levels": 7}
+        own: dict[str, Any] = {
+            "memory": as_memory(self.memory),
+            "normalize": self.normalize,
+            "action_levels": self.action_levels,
+        }
+        defaults: dict[str, Any] = {"memory": as_memory(None), "normalize": False, "action_levels": 7}
         given = {name: value for name, value in own.items() if not np.array_equal(value, defaults[name])}
         return {**super()._policy_arguments(), **given}
 
@@ -103,6 +107,12 @@ class FeedforwardLearner(QLearner):
         if stale:
             self._choose_path()
         return self._path
+
+    def _trust(self, trusted: bool) -> None:
+        if self._path is not None:
+            self._path.trusted = False
+        if trusted and (path := self._current_path()) is not None:
+            path.trusted = True
 
     def _customisation(self) -> str | None:
         if getattr(self._update, "__func__", None) is not type(self)._compiled_update:
@@ -156,20 +166,20 @@ class FeedforwardLearner(QLearner):
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         policy, path, starts = self.policy, self._path, self._last_episode_starts
         assert starts is not None
-        choices, warming_up = policy.actions, self.num_timesteps < learning_starts
+        choices, warming_up, remembers = policy.actions, self.num_timesteps < learning_starts, bool(policy.memory)
         if not (warming_up or self._predicts_as_usual()):
             actions, self._last_state = self.predict(self._last_obs, self._last_state, starts, deterministic=False)
             self._last_state = policy.remember(self._last_state, actions)
             return actions, actions
 
         compiled = path is not None and path.can_act(policy)
-        if warming_up and not policy.memory:
+        if warming_up and not remembers:
             levels = np.empty((n_envs, len(choices.levels)), np.int64)
         elif compiled:
             if self._last_state is None:
                 self._last_state = (np.zeros((1, n_envs, policy.inputs.state_width)),)
             states = self._last_state[0][0]
-            if not policy.memory:
+            if not remembers:
                 states[:, 0] = 0.0
             elif True in starts.tolist():
                 states[starts, 0] = 0.0
@@ -180,7 +190,7 @@ class FeedforwardLearner(QLearner):
         rate = 1.0 if warming_up else self.exploration_rate
         self._held.explore(levels, choices.levels, rate, self.exploration_hold, starts)
         actions = choices.decode(levels)
-        if policy.memory:
+        if remembers:
             policy.inputs.remember(self._last_state[0][0], actions)
         return actions, actions
 
@@ -229,12 +239,14 @@ class FeedforwardLearner(QLearner):
         if (path := self._current_path()) is None:
             updates: Any = super()._run_updates(gradient_steps, batch_size)
         else:
-            updates = [self._fused_update(path, batch_size) for _ in range(gradient_steps)]
+            updates = []
+            while len(updates) < gradient_steps:
+                updates += self._fused_updates(path, gradient_steps - len(updates), batch_size)
         if not (self._scale_warned or self.policy.normalize):
             self._check_scale(updates)
         return updates
 
-    def _fused_update(self, path: FusedPath, batch_size: int) -> QStatistics:
+    def _fused_updates(self, path: FusedPath, count: int, batch_size: int) -> list[QStatistics]:
         experience = self._experience()
         source: Any
         if experience is not None and path.can_sample(experience):
@@ -259,7 +271,7 @@ class FeedforwardLearner(QLearner):
             rewards.reward_shift(self.gamma) if rewards else 0.0,
             rewards.reward_factor if rewards else 1.0,
         )
-        return path.update(source, batch_size, settings, self.num_timesteps)
+        return path.update(source, count, batch_size, settings, self.num_timesteps)
 
     def _update_target(self) -> None:
         if self._path is None or not self._path.update_target(self.policy, self.tau):
