@@ -11,6 +11,7 @@ from sb3_hodgeflow import __version__
 
 _COMMANDS = {
     "diagnose": "tell whether a task needs memory, and how much",
+    "export": "write a saved model as a controller: a .py file that needs only NumPy, or an .onnx graph",
     "compare": "train algorithms × environments × seeds, then write a report",
     "report": "build tables, figures and a page from the results of compare",
     "synthetic": "run the paper's two synthetic studies",

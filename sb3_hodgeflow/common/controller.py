@@ -8,7 +8,7 @@ from sb3_hodgeflow.common.spaces import check_shapes
 
 
 class ModelController:
-    """Calls ``model.predict``, and keeps its state. It is used as ``runtime.controller.Controller`` is."""
+    """Calls ``model.predict``, and keeps its state. It is used as ``NumpyController`` is."""
 
     def __init__(self, model: Any) -> None:
         self._model, self._normalizer = model, model.get_vec_normalize_env()

@@ -65,4 +65,4 @@ class MultiInputExtractor(BaseFeaturesExtractor):
 
     def forward(self, observations: dict[str, th.Tensor]) -> th.Tensor:
         parts = [extractor(observations[key]) for key, extractor in zip(self._keys, self.extractors, strict=True)]
-        return th.cat([part.reshape(len(part), -1) for part in parts], dim=1)
+        return th.cat([part.reshape(part.shape[0], -1) for part in parts], dim=1)

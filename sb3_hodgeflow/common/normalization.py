@@ -18,21 +18,24 @@ def check_wrapper_order(env: VecEnv) -> None:
         )
 
 
+def lost_statistics(normalizer: VecNormalize | None) -> str | None:
+    """Why this is not the normaliser that a model was trained under, or ``None`` if it may be."""
+    if normalizer is None:
+        return "this environment has none"
+    statistics = normalizer.obs_rms if normalizer.norm_obs else normalizer.ret_rms
+    parts = statistics.values() if isinstance(statistics, dict) else [statistics]
+    used = any(part.count > 4 * normalizer.num_envs for part in parts)  # More than a few resets would give.
+    return None if used else "this environment's statistics are fresh"
+
+
 def warn_if_statistics_are_lost(normalizer: VecNormalize | None) -> None:
     """Call with the new environment's normaliser, for a model that was trained under one."""
-    if normalizer is None:
-        problem = "this environment has none"
-    else:
-        statistics = normalizer.obs_rms if normalizer.norm_obs else normalizer.ret_rms
-        parts = statistics.values() if isinstance(statistics, dict) else [statistics]
-        if any(part.count > 4 * normalizer.num_envs for part in parts):  # More than a few resets would give.
-            return
-        problem = "this environment's statistics are fresh"
-    warnings.warn(
-        f"The model was trained under VecNormalize, but {problem}, so it will see other inputs than it learned on. "
-        "Restore them with VecNormalize.load(path, env)",
-        stacklevel=3,
-    )
+    if problem := lost_statistics(normalizer):
+        warnings.warn(
+            f"The model was trained under VecNormalize, but {problem}, so it will see other inputs than it learned on. "
+            "Restore them with VecNormalize.load(path, env)",
+            stacklevel=3,
+        )
 
 
 def _shapes(space: spaces.Space) -> object:

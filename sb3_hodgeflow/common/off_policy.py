@@ -1,5 +1,6 @@
 """The base of every algorithm here: SB3's off-policy loop, made safe to interrupt, save and resume."""
 
+import os
 import warnings
 from abc import abstractmethod
 from collections import deque
@@ -21,7 +22,7 @@ from stable_baselines3.common.vec_env.patch_gym import _convert_space
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
-from sb3_hodgeflow.common import environment, normalization, replay, saving
+from sb3_hodgeflow.common import environment, normalization, replay, saving, wrapping
 from sb3_hodgeflow.common.buffers import TransitionBuffer
 from sb3_hodgeflow.common.controller import ModelController
 from sb3_hodgeflow.common.optimization import GuardedSteps, Scalar
@@ -70,6 +71,8 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
     # True from the choice of an action until its transition is stored, and so after any interruption in between.
     _mid_step = False
     _trained_normalized = False
+    _trained_under: wrapping.Wrapping | None = None  # Models of format 1 do not say.
+    _columns: dict[str, list[dict[str, Any]]] | None = None  # The name, unit and labels of each input and output.
     _log_steps: int | None = None  # Since the last end of an episode or forced log. None while logging is off.
 
     # Construction. `load` sets attributes and then calls `_setup_model`, so that is where the checks are.
@@ -162,6 +165,8 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         # SB3's version writes its choice of buffer, γ and n into the saved settings, where overrides miss them.
         if not hasattr(self, "observation_space"):
             raise ValueError(f"{type(self).__name__} needs an environment: pass one, or its ID, as env")
+        if not hasattr(self, "hodgeflow_algorithm"):  # It is new, and was not loaded.
+            self._record_environment()
         self.hodgeflow_algorithm, self.hodgeflow_format_version = self.algorithm_name, saving.MODEL_FORMAT
         self._check_hyperparameters()
         self._setup_lr_schedule()
@@ -239,6 +244,10 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
             )
         except MemoryError as error:
             raise MemoryError(f"A replay buffer of {size} steps does not fit in memory: lower buffer_size") from error
+
+    def _record_environment(self) -> None:
+        self._trained_under = wrapping.describe(self.env)
+        self._columns = self._columns or wrapping.declared_columns(self.env, self._trained_under)
 
     def _check_normalization(self) -> None:
         if self._trained_normalized:
@@ -362,6 +371,15 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         """
         return ModelController(self)
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the controller as a ``.py`` file that needs only NumPy, or as an ``.onnx`` graph.
+
+        The file is checked against the model before it is put in place.
+        """
+        from sb3_hodgeflow.export import export
+
+        export(self, path)
+
     def _setup_learn(
         self,
         total_timesteps: int,
@@ -381,6 +399,7 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         if reset_num_timesteps or self._last_obs is None or self._mid_step:
             self._start_episodes()
         self._trained_normalized = self._vec_normalize_env is not None
+        self._record_environment()
         self._log_steps = None
         # OffPolicyAlgorithm's version adds only a cruder form of `end_episodes`, and action noise.
         result = super(OffPolicyAlgorithm, self)._setup_learn(

@@ -23,7 +23,7 @@ from sb3_hodgeflow.fused import lending, support
 from sb3_hodgeflow.fused.adapter import FusedPath
 from sb3_hodgeflow.fused.records import Settings
 from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
-from sb3_hodgeflow.runtime.controller import Controller
+from sb3_hodgeflow.runtime.controller import NumpyController
 
 # The share of clipped TD errors is judged over this many updates.
 _CLIP_WINDOW = 500
@@ -142,18 +142,18 @@ class FeedforwardLearner(QLearner):
         ``reset()`` starts an episode. ``controller(observation, applied=action)`` tells it that its last action was
         overridden.
         """
-        return self._runtime_controller() or super().controller()
-
-    def _runtime_controller(self) -> Controller | None:
-        """A copy of the agent that needs only NumPy, if it is a plain MLP that reads the environment's own values."""
-        policy = self.policy
         wrapped = self._trained_normalized or self._vec_normalize_env is not None
-        if wrapped or policy.inputs is None or self._customisation() or not self._predicts_as_usual():
+        return (not wrapped and self._runtime_controller()) or super().controller()
+
+    def _runtime_controller(self) -> NumpyController | None:
+        """A copy of the agent that needs only NumPy, if it is a plain MLP."""
+        policy = self.policy
+        if policy.inputs is None or self._customisation() or not self._predicts_as_usual():
             return None
         q_net = policy.q_net if policy.device.type == "cpu" else copy.deepcopy(policy.q_net).cpu()
         if support.network_obstacle(q_net, policy.inputs.width):
             return None
-        return copy.deepcopy(Controller(policy.inputs, lending.as_network(q_net)))
+        return copy.deepcopy(NumpyController(policy.inputs, lending.as_network(q_net)))
 
     def _predicts_as_usual(self) -> bool:
         return getattr(self.predict, "__func__", None) is QLearner.predict

@@ -66,6 +66,30 @@ class Inputs:
         rates = 1 / np.array(memory.traces, np.float64).reshape(-1, 1)
         self.decay, self.gain = (1 - rates).repeat(self.block_width), np.where(in_block, 1.0, rates).ravel()
         self.mean, self.factor, self.limit = np.zeros(self.width), np.ones(self.width), np.full(self.width, np.inf)
+        self.taps, self.tap_weights = self._step_table()
+
+    def _step_table(self) -> tuple[np.ndarray, np.ndarray]:
+        """A step, as a table of shape (3, width): each new feature is a weighted sum of three values.
+
+        The taps index the old features, followed by the encoded observation and the encoded last action.
+        """
+        size, n_traces, numeric = self.observations.width, len(self.memory.traces), self.observations.numeric
+        own, extra = np.arange(self.width), np.zeros(self.actions.width)
+        taps, weights = np.zeros((3, self.width), np.intp), np.zeros((3, self.width))
+        in_block = np.arange(self.block_width)
+        block_taps = np.array([self.width + in_block, np.where(in_block < size, in_block, 0)])
+        block_weights = np.array([[*numeric, *extra + 1], [*np.where(numeric, -1, 1), *extra]])
+
+        taps[2], weights[2] = own, 1.0
+        taps[2, :size] += self.width
+        if self.memory.window:
+            newest, older = slice(size, size + self.block_width), slice(size + self.block_width, self.long)
+            taps[:2, newest], weights[:2, newest], weights[2, newest] = block_taps, block_weights, 0.0
+            taps[2, older] -= self.block_width
+        traces = slice(self.long, self.first)
+        taps[:2, traces], weights[:2, traces] = np.tile(block_taps, n_traces), np.tile(block_weights, n_traces)
+        weights[:, traces] *= [self.gain, self.gain, self.decay]
+        return taps, weights
 
     def standardise(self, mean: np.ndarray, factor: np.ndarray) -> None:
         """From now on, scale each numeric feature to (feature − mean) × factor."""
@@ -90,17 +114,13 @@ class Inputs:
 
     def advance(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The state once the flattened observations ``rows`` have been seen. The caller sets its last action."""
-        encoded, old = self.observations.encode(rows), state[:, 1 : 1 + self.width]
-        new = np.zeros_like(state)
+        encoded, new = self.observations.encode(rows), np.zeros_like(state)
         new[:, 0], new[:, 1 : 1 + self.width] = 1.0, self.start(encoded)
         running = state[:, 0] != 0
         if self.memory and running.any():
-            running = slice(None) if running.all() else running
-            old, encoded, size = old[running], encoded[running], self.observations.width
-            block = self.block(old[:, :size], state[running, 1 + self.width :], encoded)
-            window = np.concatenate((block, old[:, size : self.long]), axis=1)[:, : self.long - size]
-            traces = self.decay * old[:, self.long : self.first] + self.gain * self.for_each_trace(block)
-            new[running, 1 + size : 1 + self.width] = np.concatenate((window, traces, old[:, self.first :]), axis=1)
+            old, actions = state[running, 1 : 1 + self.width], self.actions.encode(state[running, 1 + self.width :])
+            values = np.concatenate((old, encoded[running], actions), axis=1)
+            new[running, 1 : 1 + self.width] = (values[:, self.taps] * self.tap_weights).sum(axis=1)
         return new
 
     def for_each_trace(self, block: np.ndarray) -> np.ndarray:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+DAMAGED = "The Q-value is not finite (NaN or infinity): the weights are damaged"
+
 
 class Columns:
     """Encodes rows of values. A number stays as it is, and a symbol becomes one-hot.
@@ -34,6 +36,10 @@ class Columns:
             bad = rows[hot.sum(axis=1).argmin()]
             raise ValueError(f"The {self.what} {bad.tolist()} lies outside its space: a discrete value is not allowed")
         return np.where(self.numeric, spread, hot)
+
+    def encode_one(self, row: np.ndarray) -> np.ndarray:
+        """(columns,) to (width,)."""
+        return self.encode(row[None])[0] if self._n_symbolic else row
 
 
 class Observations(Columns):
@@ -68,6 +74,18 @@ class Observations(Columns):
         if not np.isfinite(rows).all():
             raise ValueError(f"The observation given is not finite (NaN or infinity): {observation}")
         return rows, max(batches) > 0
+
+    def check_one(self, observation: Any) -> np.ndarray:
+        """Flatten one observation, and refuse a batch."""
+        if isinstance(observation, (np.ndarray, np.number, list, int)):  # The usual case, in less time.
+            array = np.array(observation, np.float64)
+            if array.shape == self.shapes.get(None) and math.isfinite(sum((row := array.ravel()).tolist())):
+                return row
+        rows, batched = self.check(observation)
+        if batched:
+            shapes = " and ".join(map(str, self.shapes.values()))
+            raise ValueError(f"A controller takes one observation of shape {shapes}, got a batch of {len(rows)}")
+        return rows[0]
 
 
 class Actions(Columns):
@@ -106,11 +124,16 @@ class Actions(Columns):
     def encode(self, rows: np.ndarray) -> np.ndarray:
         return (rows - self.middle) / self.reach if self.continuous else super().encode(rows)
 
+    def encode_one(self, row: np.ndarray) -> np.ndarray:
+        """(dimensions,) to (width,), for an action that is known to be sound."""
+        return (row - self.middle) / self.reach if self.continuous else row[self.source] == self.symbol
+
     def best(self, scores: np.ndarray) -> np.ndarray:
         """Each dimension's level with the highest score: (n, outputs) to (n, dimensions)."""
-        if not math.isfinite(scores.sum()):
-            raise ValueError("The Q-value is not finite (NaN or infinity): the weights are damaged")
-        return scores[:, self.outputs].argmax(axis=2)
+        scores = scores[:, self.outputs]
+        if not math.isfinite(scores.max(axis=2).sum()):  # Minus infinity may mask a level.
+            raise ValueError(DAMAGED)
+        return scores.argmax(axis=2)
 
     def decode(self, levels: np.ndarray) -> np.ndarray:
         """Levels of shape (n, dimensions) to n actions in the user's units."""

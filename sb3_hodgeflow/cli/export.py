@@ -1,0 +1,33 @@
+"""``hodgeflow export``."""
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+
+import sb3_hodgeflow
+from sb3_hodgeflow._algorithms import ALGORITHMS
+from sb3_hodgeflow.common.saving import read_header
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL.zip", help="a model or checkpoint that you trust: loading unpickles it")
+    parser.add_argument("file", type=Path, metavar="FILE", help="its name ends in .py or .onnx")
+
+
+def run(args: argparse.Namespace) -> int:
+    if not any(Path(name).is_file() for name in (args.model, f"{args.model}.zip")):
+        raise FileNotFoundError(f"there is no file {args.model!r}")
+    algorithm = read_header(args.model).get("hodgeflow_algorithm")
+    if algorithm not in {entry.class_name for entry in ALGORITHMS.values()}:
+        raise ValueError(f"{args.model} was not saved by one of sb3_hodgeflow's algorithms, so it cannot be exported")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # The model may use classes of the user's own.
+    model = getattr(sb3_hodgeflow, algorithm).load(args.model, device="cpu")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        model.export(args.file)
+    for warning in caught:
+        print(f"hodgeflow export: warning: {warning.message}", file=sys.stderr)
+    print(f"Wrote {args.file}")
+    return 0

@@ -1,0 +1,86 @@
+"""A controller as an ONNX graph, and that graph run in onnxruntime."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_hodgeflow.export._graph import Step, input_types
+from sb3_hodgeflow.export._header import header
+from sb3_hodgeflow.export._interface import Interface
+
+try:
+    import onnxruntime
+    import onnxscript  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ImportError(f"Export to ONNX needs {error.name}: pip install 'sb3-hodgeflow[onnx]'") from error
+
+_OPSET = 18
+_USAGE = """
+The inputs are observation, {kind} of shape (batch, *{shape}), and state, {floats} of shape (batch, {width}).
+The outputs are action and next_state. A state of zeros starts an episode: after that, pass the last next_state.
+A dictionary is one row, in the order below. A graph cannot raise, so check that each observation is finite.
+"""
+
+
+def build(model: Any, interface: Interface) -> bytes:
+    step, (shape, kind, floats) = Step(model, interface), input_types(interface)
+    example = np.tile(interface.observations.starts, (2, 1)).reshape(2, *shape).astype(kind)
+    try:
+        with _quiet(), th.random.fork_rng([]):
+            program: Any = th.onnx.export(
+                step,
+                (th.tensor(example), th.tensor(np.zeros((2, step.state_width), floats))),
+                input_names=["observation", "state"],
+                output_names=["action", "next_state"],
+                dynamic_shapes=({0: "batch"}, {0: "batch"}),
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except th.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise ValueError(f"PyTorch cannot export this network ({cause}). Use model.controller() instead") from error
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Stack traces, with the paths of this machine.
+    usage = _USAGE.format(kind=kind, shape=shape, floats=floats, width=step.state_width)
+    program.model.doc_string = header(model, interface, usage, "Apply the logged value that the list above gives.")
+    return program.model_proto.SerializeToString()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter reports on its own internals."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+class _Session:
+    def __init__(self, content: bytes, interface: Interface) -> None:
+        self._session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        self._observations, self._types = interface.observations, input_types(interface)
+        self.reset()
+
+    def reset(self) -> None:
+        self._state = np.zeros((1, self._session.get_inputs()[1].shape[1]), self._types[2])
+
+    def __call__(self, observation: Any) -> Any:
+        row = self._observations.flatten(observation, 1).reshape(1, *self._types[0]).astype(self._types[1])
+        action, self._state = self._session.run(None, {"observation": row, "state": self._state})
+        return action[0]
+
+
+def open_controller(content: bytes, interface: Interface) -> Any:
+    """Run the graph as its user will."""
+    return _Session(content, interface)
