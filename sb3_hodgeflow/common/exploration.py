@@ -1,31 +1,37 @@
 """ε-greedy exploration in which a random action may be held (εz-greedy: Dabney, Ostrovski and Barreto, 2021)."""
 
+from typing import Any
+
 import numpy as np
 
 
-def explore(levels: np.ndarray, counts: np.ndarray, rate: float) -> list[int]:
+def explore(levels: np.ndarray, counts: np.ndarray, rate: float, rng: Any = np.random) -> list[int]:
     """Replace rows of ``levels`` by random ones, with a coin for each row, and return those rows."""
     replaced = []
     for row in range(len(levels)):
-        if np.random.random() < rate:
-            levels[row] = [np.random.randint(count) for count in counts]
+        if rng.random() < rate:
+            levels[row] = [rng.randint(count) for count in counts]
             replaced.append(row)
     return replaced
 
 
 class HeldActions:
-    """Holds each random action for a Zipf(2) number of steps, or until its episode ends."""
+    """Holds each random action for a Zipf(2) number of steps, or until its episode ends.
 
-    def __init__(self) -> None:
+    :param seed: gives it a generator of its own, in place of NumPy's global one
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._own = None if seed is None else np.random.RandomState(seed)
         self._held: dict[int, tuple[np.ndarray, int]] = {}  # By environment: the levels, and the steps left.
 
     def explore(self, levels: np.ndarray, counts: np.ndarray, rate: float, longest: int, starts: np.ndarray) -> None:
         """Change the greedy ``levels``, of shape (environments, dimensions), in place."""
-        replaced, held, self._held = explore(levels, counts, rate), self._held, {}
+        rng: Any = self._own or np.random
+        replaced, held, self._held = explore(levels, counts, rate, rng), self._held, {}
         for env, (action, left) in held.items():
             if left and not starts[env]:
                 levels[env], self._held[env] = action, (action, left - 1)
         if longest > 1:
             for env in replaced:
-                if env not in self._held:
-                    self._held[env] = levels[env].copy(), min(np.random.zipf(2), longest) - 1
+                self._held.setdefault(env, (levels[env].copy(), min(rng.zipf(2), longest) - 1))
