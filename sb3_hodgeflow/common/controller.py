@@ -14,8 +14,8 @@ class ModelController:
         self._model, self._normalizer = model, model.get_vec_normalize_env()
         if model._trained_normalized and self._normalizer is None:
             raise ValueError(
-                "The model was trained under VecNormalize, whose statistics are not in its file. Load it with "
-                "env=VecNormalize.load(path, env), or train with normalize=True"
+                "The model was trained under VecNormalize, and now has none. Load it with "
+                "env=VecNormalize.load(path, env), use the file that export() writes, or train with normalize=True"
             )
         self.reset()
 

@@ -1,9 +1,11 @@
-"""Checks on ``VecNormalize``, whose statistics are part of a trained agent but not of its file."""
+"""Checks on ``VecNormalize``, whose statistics are part of a trained agent but live in its environment."""
 
 import warnings
+from typing import Any
 
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
 
 def check_wrapper_order(env: VecEnv) -> None:
@@ -36,6 +38,24 @@ def warn_if_statistics_are_lost(normalizer: VecNormalize | None) -> None:
             "Restore them with VecNormalize.load(path, env)",
             stacklevel=3,
         )
+
+
+def restore(saved: VecNormalize, env: Any) -> Any:
+    """``env`` under a checkpoint's statistics, unless it already has some of its own."""
+    if (normalizer := unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None) is not None:
+        fits = _shapes(normalizer.observation_space) == _shapes(saved.observation_space)
+        if fits and lost_statistics(normalizer):
+            vars(normalizer).update({name: vars(saved)[name] for name in ("obs_rms", "ret_rms") if name in vars(saved)})
+        return env
+    if _shapes(env.observation_space) != _shapes(saved.observation_space):
+        return env
+    warnings.warn(
+        "The run was under VecNormalize, so the environment is put under the checkpoint's. predict() takes normalised "
+        "observations, and controller() raw ones",
+        stacklevel=3,
+    )
+    saved.set_venv(env if isinstance(env, VecEnv) else DummyVecEnv([lambda: Monitor(env)]))
+    return saved
 
 
 def _shapes(space: spaces.Space) -> object:

@@ -4,18 +4,16 @@ import os
 import warnings
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.save_util import save_to_pkl
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, TrainFreq
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
@@ -24,11 +22,19 @@ from stable_baselines3.her import HerReplayBuffer
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
 from sb3_hodgeflow.common import environment, normalization, replay, saving, wrapping
 from sb3_hodgeflow.common.buffers import TransitionBuffer
+from sb3_hodgeflow.common.checkpoints import Checkpoints
 from sb3_hodgeflow.common.controller import ModelController
 from sb3_hodgeflow.common.optimization import GuardedSteps, Scalar
+from sb3_hodgeflow.common.persistence import StoredAlgorithm
 from sb3_hodgeflow.common.potential import PotentialGate
 from sb3_hodgeflow.common.schedules import learning_rate_schedule
-from sb3_hodgeflow.common.spaces import check_finite, check_observation_space, check_shapes, map_observations
+from sb3_hodgeflow.common.spaces import (
+    check_action_space,
+    check_finite,
+    check_observation_space,
+    check_shapes,
+    map_observations,
+)
 
 Self = TypeVar("Self", bound="ReplayAlgorithm")
 
@@ -50,26 +56,23 @@ class Statistics(Protocol):
     def tags(self) -> dict[str, Scalar]: ...
 
 
-class ReplayAlgorithm(OffPolicyAlgorithm):
+class ReplayAlgorithm(StoredAlgorithm):
     """A subclass sets ``algorithm_name``, and implements :meth:`_sample` and :meth:`_update`.
 
     The first of its ``policy_aliases`` is the base of its policies. With a ``potential_net``, it owns a ``gate``.
     """
 
-    #: Written into saved models, which only a class with the same name loads.
-    algorithm_name: ClassVar[str]
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Discrete,)
-    default_buffer_class: ClassVar[type[TransitionBuffer]] = TransitionBuffer
 
     policy: Any
     gate: PotentialGate | None = None
     td_clip: float
     max_grad_norm: float
-    _last_obs: Any
     _last_original_obs: Any
 
     # True from the choice of an action until its transition is stored, and so after any interruption in between.
     _mid_step = False
+    _checkpoints: Checkpoints | None = None
     _trained_normalized = False
     _trained_under: wrapping.Wrapping | None = None  # Models of format 1 do not say.
     _columns: dict[str, list[dict[str, Any]]] | None = None  # The name, unit and labels of each input and output.
@@ -78,14 +81,11 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
     # Construction. `load` sets attributes and then calls `_setup_model`, so that is where the checks are.
 
     def __new__(cls: type[Self], *args: Any, **kwargs: Any) -> Self:
-        # Python's own error would name whichever base class the keyword was passed on to.
-        if kwargs and (unknown := saving.describe_unknown(kwargs, cls._argument_names(), cls)):
+        # Python's own error would name whichever base class the keyword was passed on to. A user's may take it out.
+        ours = cls.__init__.__module__.startswith("sb3_hodgeflow.")
+        if kwargs and ours and (unknown := saving.describe_unknown(kwargs, cls._argument_names(), cls)):
             raise TypeError(f"{cls.__name__} has no argument {unknown}")
         return super().__new__(cls)
-
-    @classmethod
-    def _argument_names(cls) -> set[str]:
-        return saving.constructor_arguments(cls)
 
     def __init__(self, policy: Any, env: GymEnv | str | None, *args: Any, **kwargs: Any) -> None:
         super().__init__(policy, environment.make_if_id(env, kwargs.get("verbose", 0)), *args, **kwargs)
@@ -106,18 +106,7 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
     @classmethod
     def _wrap_env(cls, env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:  # type: ignore[override]
         check_observation_space(_convert_space(env.observation_space))
-        actions = _convert_space(env.action_space)
-        if not isinstance(actions, cls.action_spaces):
-            raise ValueError(
-                f"{cls.__name__} needs {' or '.join(kind.__name__ for kind in cls.action_spaces)} actions, got "
-                f"{env.action_space}. sb3_hodgeflow.wrappers.ActionGrid(env, levels) turns Box, MultiDiscrete and "
-                "MultiBinary actions into Discrete ones"
-            )
-        if isinstance(actions, spaces.Box) and not actions.is_bounded():
-            raise ValueError(
-                f"{cls.__name__} needs finite bounds on its actions, got {actions}. Declare the actuators' limits as "
-                "the bounds of the environment's Box, or set them with gymnasium.wrappers.TransformAction"
-            )
+        check_action_space(_convert_space(env.action_space), cls.action_spaces, cls.__name__)
         wrapped = OffPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
         if wrapped is not env and type(wrapped) is DummyVecEnv and wrapped.keys == [None]:
             wrapped = environment.SingleVecEnv([lambda inner=wrapped.envs[0]: inner])  # type: ignore[misc]
@@ -186,16 +175,6 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         if self.env is not None:
             self._check_normalization()
 
-    @cached_property
-    def replay_buffer(self) -> Any:  # type: ignore[override]
-        """It is allocated on first use, so a model that is loaded only to predict has none."""
-        return self._make_buffer(self.buffer_size)
-
-    def _ensure_buffer(self) -> Any:
-        if self.replay_buffer is None:
-            del self.replay_buffer
-        return self.replay_buffer
-
     def _renew_gate(self) -> None:
         if hasattr(self.policy, "potential_net"):
             self.gate = PotentialGate._of(self, getattr(self, "_residual_pessimism", 0.0))
@@ -212,38 +191,6 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         if self.num_timesteps == 0:
             return self.seed
         return int(np.random.default_rng([self.seed, self.num_timesteps, self._n_updates]).integers(2**31))
-
-    def _buffer_settings(self) -> dict[str, Any]:
-        """How the model's own settings reach the buffer."""
-        return {"n_steps": self.n_steps, "gamma": self.gamma}
-
-    def _configure_buffer(self) -> None:
-        if isinstance(self.replay_buffer, (TransitionBuffer, NStepReplayBuffer)):
-            vars(self.replay_buffer).update(self._buffer_settings())
-
-    def _make_buffer(self, size: int) -> Any:
-        kind: Any = self.replay_buffer_class or self.default_buffer_class
-        kwargs = {"optimize_memory_usage": self.optimize_memory_usage, **(self.replay_buffer_kwargs or {})}
-        if issubclass(kind, (TransitionBuffer, NStepReplayBuffer)):
-            for name, value in self._buffer_settings().items():
-                if kwargs.setdefault(name, value) != value:
-                    raise ValueError(
-                        f"replay_buffer_kwargs has {name}={kwargs[name]!r}, but the model has {name}={value!r}: "
-                        f"pass {name} to the model alone"
-                    )
-        elif self.n_steps > 1:
-            raise ValueError(
-                f"n_steps={self.n_steps} does not work with {kind.__name__}: use n_steps=1, "
-                "or leave replay_buffer_class at its default"
-            )
-        if issubclass(kind, HerReplayBuffer):
-            kwargs["env"] = self.env
-        try:
-            return kind(
-                size, self.observation_space, self.action_space, device=self.device, n_envs=self.n_envs, **kwargs
-            )
-        except MemoryError as error:
-            raise MemoryError(f"A replay buffer of {size} steps does not fit in memory: lower buffer_size") from error
 
     def _record_environment(self) -> None:
         self._trained_under = wrapping.describe(self.env)
@@ -273,21 +220,32 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
-        """Train as any SB3 algorithm does. ``total_timesteps`` may be a whole-number float such as ``5e5``."""
+        """Train as any SB3 algorithm does. ``total_timesteps`` may be a whole-number float such as ``5e5``.
+
+        :param checkpoint: a file that holds the model and its replay buffer, and that ``load`` opens. It is written
+            at intervals, at the end, and on SIGTERM and Ctrl-C
+        """
+        if not isinstance(checkpoint, (str, os.PathLike, type(None))) or checkpoint == "":
+            raise ValueError(f"checkpoint must be the name of a file, such as 'run.zip', got {checkpoint!r}")
+        checkpoints = None if checkpoint is None else Checkpoints(self, saving.with_suffix(checkpoint, "zip"))
         if log_interval is not None:
             log_interval = check_count("log_interval", log_interval)
         tb_log_name, attended = tb_log_name or type(self).__name__, callback is not None
         total_timesteps, callback = self._setup_learn(
             check_count("total_timesteps", total_timesteps, 0), callback, reset_num_timesteps, tb_log_name, progress_bar
         )
-        callback.on_training_start(locals(), globals())
         try:
-            self._learn_until(total_timesteps, callback, log_interval, attended)
+            with checkpoints or nullcontext() as self._checkpoints:
+                callback.on_training_start(locals(), globals())
+                self._learn_until(total_timesteps, callback, log_interval, attended)
         except (TypeError, ValueError) as error:
             environment.explain_vector_reward(error)
             raise
         finally:
+            self._checkpoints = None
             self._trust(False)
         callback.on_training_end()
         return self
@@ -429,6 +387,8 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
         self._current_progress_remaining = max(1.0 - num_timesteps / total_timesteps, 0.0)
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
+        if self._checkpoints is not None:
+            self._checkpoints.between_steps()
         self._mid_step = True
         return self._choose_actions(learning_starts, n_envs)
 
@@ -484,67 +444,8 @@ class ReplayAlgorithm(OffPolicyAlgorithm):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "lr_schedule", "_schedules", "_optimizers", "_log_steps", "gate"]
+        own = ["lr_schedule", "_schedules", "_optimizers", "_log_steps", "_checkpoints", "gate"]
+        return [*super()._excluded_save_params(), *own]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", *(f"policy.{name}" for name in self._optimizers)], []
-
-    def set_parameters(
-        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
-    ) -> None:
-        with saving.numpy_scalars_allowed():
-            super().set_parameters(load_path_or_dict, exact_match, device)
-
-    def save(
-        self, path: saving.PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
-    ) -> None:
-        """Save as SB3 does. An earlier file stays whole until the new one is complete."""
-        with saving.open_for_saving(path, "zip") as file:
-            super().save(file, exclude, include)
-
-    @classmethod
-    def load(
-        cls: type[Self],
-        path: saving.PathOrFile,
-        env: GymEnv | None = None,
-        device: Any = "auto",
-        custom_objects: dict[str, Any] | None = None,
-        print_system_info: bool = False,
-        force_reset: bool = True,
-        **kwargs: Any,
-    ) -> Self:
-        """Load a trusted model: the format unpickles. Other keywords override the saved settings."""
-        header = saving.read_header(path)
-        saving.check_header(header, cls.algorithm_name)
-        # SB3 turns any keyword into an attribute, so a misspelt one would do nothing.
-        if unknown := saving.describe_unknown(kwargs, {*header, *cls._argument_names()} - {"policy"}, cls):
-            raise ValueError(f"{cls.__name__}.load() has no setting to override named {unknown}")
-        with saving.numpy_scalars_allowed():
-            env = environment.make_if_id(env)
-            model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-        model._apply_overrides(set(kwargs))
-        return model
-
-    def _apply_overrides(self, names: set[str]) -> None:
-        """Bring saved values up to date with the settings that ``load`` was given."""
-
-    def save_replay_buffer(self, path: saving.PathOrFile) -> None:
-        """Save as SB3 does. An earlier file stays whole until the new one is complete."""
-        with saving.open_for_saving(path, "pkl") as file:
-            save_to_pkl(file, self.replay_buffer, self.verbose)
-
-    def load_replay_buffer(self, path: saving.PathOrFile, truncate_last_traj: bool = True) -> None:
-        """Load a trusted buffer: the format unpickles. The model's settings, such as γ and n, win.
-
-        :param truncate_last_traj: pass ``False`` only if the environment is still in the episode that was
-            running when the buffer was saved. Otherwise the next ``learn`` starts new episodes
-        """
-        own = self._ensure_buffer()
-        loaded = replay.adopt(saving.read_pickle(path), own, self._make_buffer)
-        if isinstance(loaded, HerReplayBuffer):
-            loaded.env = self.env
-        loaded.device, loaded.handle_timeout_termination = self.device, own.handle_timeout_termination
-        self.replay_buffer = loaded
-        self._configure_buffer()
-        if truncate_last_traj:
-            self._last_obs = None

@@ -4,6 +4,7 @@ import difflib
 import inspect
 import io
 import json
+import os
 import pickle
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -18,36 +19,55 @@ from stable_baselines3.common.save_util import open_path
 from sb3_hodgeflow._files import atomic_write
 
 MODEL_FORMAT = 2
+_POLICY_ARGUMENTS = ("net_arch", "activation_fn", "layer_norm", "dueling", "lstm_hidden_size")
 
 PathOrFile = str | Path | io.BufferedIOBase
 
 
+def with_suffix(path: str | os.PathLike[str], suffix: str) -> Path:
+    """As SB3 names a file: ``suffix`` is added to a name that has none."""
+    return Path(f"{Path(path)}.{suffix}") if not Path(path).suffix or Path(path).is_dir() else Path(path)
+
+
 @contextmanager
 def open_for_saving(path: PathOrFile, suffix: str) -> Iterator[io.BufferedIOBase]:
-    """Open as SB3 does, adding ``suffix`` to a name that has none, but replace an earlier file only at the end."""
+    """Open as SB3 does, but replace an earlier file only at the end."""
     if not isinstance(path, (str, Path)):
         yield path
         return
-    if not Path(path).suffix or Path(path).is_dir():
-        path = f"{Path(path)}.{suffix}"
-    with atomic_write(path) as file:
+    with atomic_write(with_suffix(path, suffix)) as file:
         yield file
 
 
-def read_header(path: PathOrFile) -> dict[str, Any]:
-    """The attributes of a saved model, with the pickled ones left encoded."""
+@contextmanager
+def open_member(path: PathOrFile, name: str) -> Iterator[Any]:
+    """One file inside a saved model, or ``None`` if it has none of that name."""
     file = open_path(path, "r", suffix="zip")
     start = file.tell()
     try:
         with zipfile.ZipFile(file) as archive:
-            return json.loads(archive.read("data"))
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
+            if name in archive.namelist():
+                with io.BufferedReader(archive.open(name)) as member:  # type: ignore[type-var]
+                    yield member
+                    member.read()  # Its checksum is tested at its end.
+            else:
+                yield None
+    except zipfile.BadZipFile as error:
         raise ValueError(f"{path} is not a saved model, or is damaged ({error})") from error
     finally:
         if isinstance(path, (str, Path)):
             file.close()
         else:
             file.seek(start)
+
+
+def read_header(path: PathOrFile) -> dict[str, Any]:
+    """The attributes of a saved model, with the pickled ones left encoded."""
+    with open_member(path, "data") as member:
+        try:
+            return json.loads(member.read() if member else "")
+        except ValueError as error:
+            raise ValueError(f"{path} is not a saved model, or is damaged ({error})") from error
 
 
 def check_header(header: dict[str, Any], algorithm: str) -> None:
@@ -97,6 +117,8 @@ def constructor_arguments(cls: type) -> set[str]:
 def describe_unknown(names: Iterable[str], known: set[str], cls: type) -> str | None:
     """The first of ``names`` that is not known, with the nearest that is."""
     for name in names:
+        if name in _POLICY_ARGUMENTS and name not in known:
+            return f"{name!r}. Pass it in policy_kwargs"
         if name not in known:
             close = difflib.get_close_matches(name, sorted(known), n=1)
             return f"{name!r}. " + (f"Did you mean {close[0]!r}?" if close else f"See the arguments of {cls.__name__}")

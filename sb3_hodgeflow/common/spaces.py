@@ -25,6 +25,20 @@ def check_observation_space(space: spaces.Space) -> None:
             )
 
 
+def check_action_space(space: spaces.Space, kinds: tuple[type[spaces.Space], ...], algorithm: str) -> None:
+    if not isinstance(space, kinds):
+        way_out = "sb3_hodgeflow.wrappers.ActionGrid(env, levels) turns them into Discrete ones"
+        if not isinstance(space, _LEAVES):
+            way_out = "Give the environment one of those with gymnasium.wrappers.TransformAction"
+        names = " or ".join(kind.__name__ for kind in kinds)
+        raise ValueError(f"{algorithm} needs {names} actions, got {space}. {way_out}")
+    if isinstance(space, spaces.Box) and not space.is_bounded():
+        raise ValueError(
+            f"{algorithm} needs finite bounds on its actions, got {space}. Declare the actuators' limits as "
+            "the bounds of the environment's Box, or set them with gymnasium.wrappers.TransformAction"
+        )
+
+
 def parts_of(space: spaces.Space) -> dict[str | None, Any]:
     """The parts of a Dict by their keys, or any other space under the key ``None``."""
     return dict(space.items()) if isinstance(space, spaces.Dict) else {None: space}
