@@ -12,6 +12,7 @@ from sb3_hodgeflow._algorithms import ALGORITHMS as _ALGORITHMS
 
 if TYPE_CHECKING:  # For editors and type checkers.
     from sb3_hodgeflow.actor_critic import HodgeActorCritic
+    from sb3_hodgeflow.auto import AutoHFPS
     from sb3_hodgeflow.baselines import DoubleDQN, DuelingDQN
     from sb3_hodgeflow.common.potential import PotentialGate
     from sb3_hodgeflow.data import read_log, record

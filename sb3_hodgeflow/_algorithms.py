@@ -11,6 +11,7 @@ class Algorithm(NamedTuple):
 #: By the name that RL Zoo's ``--algo`` takes.
 ALGORITHMS = {
     "hfps": Algorithm("hfps", "HFPS"),
+    "hfps_auto": Algorithm("auto", "AutoHFPS"),
     "hfps_lstm": Algorithm("recurrent", "RecurrentHFPS"),
     "hodge_ac": Algorithm("actor_critic", "HodgeActorCritic"),
     "double_dqn": Algorithm("baselines", "DoubleDQN"),

@@ -62,6 +62,13 @@ def _hfps(trial: Any) -> None:
     trial.suggest_categorical("dueling", [False, True])
 
 
+def _hfps_auto(trial: Any) -> None:
+    """Only what the race leaves as it is."""
+    trial.suggest_categorical("learning_rate", ["lin_3e-4", "lin_1e-3", "lin_3e-3"])
+    trial.suggest_categorical("batch_size", [32, 64, 128])
+    trial.suggest_float("exploration_final_eps", 0.0, 0.1)
+
+
 def _hfps_lstm(trial: Any) -> None:
     _recurrent(trial)
     _potential(trial)
@@ -79,6 +86,7 @@ def _convert(params: Settings) -> Settings:
 SPACES = {
     "hodge_ac": SearchSpace(search_actor_critic.suggest, search_actor_critic.convert),
     "hfps": SearchSpace(_hfps, _convert),
+    "hfps_auto": SearchSpace(_hfps_auto, dict),
     "hfps_lstm": SearchSpace(_hfps_lstm, _convert),
     **dict.fromkeys(("double_dqn", "dueling_dqn"), SearchSpace(_feedforward, _convert)),
     **dict.fromkeys(("drqn", "adrqn", "r2d2"), SearchSpace(_recurrent, _convert)),

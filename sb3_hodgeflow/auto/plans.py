@@ -1,0 +1,68 @@
+"""The settings that all of ``AutoHFPS``'s learners share, and those in which they differ."""
+
+import math
+from typing import Any, NamedTuple
+
+from sb3_hodgeflow.runtime.memory import Memory
+
+#: Environment steps between rounds of updates. Calls from Python cost less in rounds.
+ROUND = 16
+SHARED: dict[str, Any] = {
+    "learning_rate": "lin_1e-3",
+    "buffer_size": 1_000_000,
+    "batch_size": 64,
+    "tau": 0.15,
+    "target_update_interval": ROUND,
+    "double_q": True,
+    "td_clip": 1.0,
+    "topo_weight": 0.0,
+    "potential_steps": 0,
+    "normalize": True,
+    "exploration_fraction": 0.2,
+    "exploration_final_eps": 0.02,
+    "exploration_hold": 30,
+    "action_levels": 7,
+}
+NETWORK: dict[str, Any] = {"net_arch": [64, 64], "layer_norm": True, "dueling": True}
+
+
+def for_the_run(total_timesteps: int, n_envs: int, train_freq: int | None) -> dict[str, Any]:
+    """The settings that follow from the run's length, and from ``train_freq`` if the user gave it in steps."""
+    frequency = train_freq or max(ROUND // n_envs, 1)
+    updates_per_step = min(max(0.5 * math.sqrt(1e5 / max(total_timesteps, 1)), 0.25), 0.5)
+    return {
+        "learning_starts": min(max(total_timesteps // 20, min(total_timesteps // 10, 1000)), 5000),
+        "train_freq": frequency,
+        "gradient_steps": max(round(updates_per_step * frequency * n_envs), 1),
+    }
+
+
+class Plan(NamedTuple):
+    """What sets one learner apart. Saved models record this class's path."""
+
+    gamma: float
+    n_steps: int
+    memory: Memory
+
+    def __str__(self) -> str:
+        memory = self.memory
+        parts = [f"the last {memory.window} step{'s' * (memory.window > 1)}"] * (memory.window > 0)
+        parts += ["running averages"] * bool(memory.traces) + ["the first observation"] * memory.first
+        ahead = f"looks about {1 / (1 - self.gamma):.0f} steps ahead" if self.gamma < 1 else "looks to the end"
+        return f"remembers {', '.join(parts) or 'nothing'}, {ahead}, and has {self.n_steps}-step targets"
+
+
+def entrants(window: int, fixed: dict[str, Any]) -> list[Plan]:
+    """The learners of a race. The first is the favourite: far-sighted, and so often the last to show its worth.
+
+    :param window: the past steps that the task seems to need
+    :param fixed: the fields of ``Plan`` that the user gave
+    """
+    some, more = Memory(window and window + 1), Memory(max(window + 1, 4))
+    plans = [
+        Plan(0.99, 5, some),
+        Plan(0.97, 1, more),
+        Plan(0.9, 1, more),
+        Plan(0.99, 5, Memory(min(more.window, 8), (8, 64), True)),
+    ]
+    return list(dict.fromkeys(plan._replace(**fixed) for plan in plans))
