@@ -10,6 +10,7 @@ from typing import NoReturn
 from sb3_hodgeflow import __version__
 
 _COMMANDS = {
+    "train": "from an environment or a log to a controller, and a page that says whether it is better",
     "diagnose": "tell whether a task needs memory, and how much",
     "export": "write a saved model as a controller: a .py file that needs only NumPy, or an .onnx graph",
     "compare": "train algorithms × environments × seeds, then write a report",

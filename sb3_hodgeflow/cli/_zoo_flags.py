@@ -2,6 +2,9 @@
 
 import argparse
 import ast
+import importlib
+import os
+import sys
 from typing import Any
 
 
@@ -34,3 +37,14 @@ def add_environment_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--env-kwargs", nargs="+", default=[], type=_key_value, metavar="KEY:VALUE", help="arguments of the environment"
     )
+
+
+def import_packages(packages: list[str]) -> None:
+    """Import those of ``--gym-packages``."""
+    if packages and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # As under `python -m rl_zoo3.train`.
+    for package in packages:
+        try:
+            importlib.import_module(package)
+        except Exception as error:  # It is the user's own code, and may raise anything.
+            raise ValueError(f"--gym-packages cannot import {package!r}: {type(error).__name__}: {error}") from error

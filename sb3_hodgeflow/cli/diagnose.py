@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import importlib
 import json
-import os
 import sys
 import zipfile
 from pathlib import Path
@@ -16,7 +15,7 @@ from rich.console import Console
 from sb3_hodgeflow._algorithms import ALGORITHMS
 from sb3_hodgeflow._environments import make_environment
 from sb3_hodgeflow.cli._log_flags import add_log_flags, log_options
-from sb3_hodgeflow.cli._zoo_flags import add_environment_flags
+from sb3_hodgeflow.cli._zoo_flags import add_environment_flags, import_packages
 from sb3_hodgeflow.data import read_log
 from sb3_hodgeflow.diagnostics import Report, diagnose
 
@@ -70,14 +69,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _diagnose(args: argparse.Namespace) -> Report:
-    if args.gym_packages and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # As under `python -m rl_zoo3.train`.
-    for package in args.gym_packages:
-        try:
-            importlib.import_module(package)
-        except Exception as error:  # It is the user's own code, and may raise anything.
-            raise ValueError(f"--gym-packages cannot import {package!r}: {type(error).__name__}: {error}") from error
-
+    import_packages(args.gym_packages)
     source, is_model = args.source, _is_model(args.source)
     if args.env_kwargs and (is_model or Path(source).is_file()):
         raise ValueError("--env-kwargs applies only to an environment's ID")

@@ -39,6 +39,12 @@ def header(model: Any, interface: Interface, usage: str, how_to_label: str) -> s
     return "\n\n".join([*paragraphs, *(textwrap.fill(note, 110) for note in notes)]) + "\n"
 
 
+def title_of(column: Column) -> str:
+    """The name, with the unit unless it holds that already."""
+    has_unit = not column.unit or column.name.endswith((f"[{column.unit}]", f"({column.unit})"))
+    return column.name if has_unit else f"{column.name} [{column.unit}]"
+
+
 def _form(space: Any) -> str:
     if isinstance(space, spaces.Dict):
         return "a dictionary of " + ", ".join(f"{key!r}: {_form(part)}" for key, part in space.items())
@@ -50,7 +56,7 @@ def _table(columns: Sequence[Column], space: spaces.Space, labels: Sequence[dict
     if len(columns) > _MAX_ROWS or is_image_space(space):
         return f"    {len(columns):,} values from {layout.low.min():g} to {layout.high.max():g}"
     for i, column in enumerate(columns):
-        name = column.name if column.unit in column.name else f"{column.name} [{column.unit}]"
+        name = title_of(column)
         name = name if name.isprintable() else repr(name)
         low, high = (np.array(bound[i]).astype(layout.dtypes[i]) for bound in (layout.low, layout.high))
         values = "any number" if np.isinf([low, high]).all() else f"{low!s} to {high!s}"

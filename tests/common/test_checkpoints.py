@@ -14,7 +14,7 @@ from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
-from sb3_hodgeflow import HFPS, Memory
+from sb3_hodgeflow import HFPS, AutoHFPS, Memory
 from sb3_hodgeflow.common import checkpoints
 from tests.forked import python
 from tests.helpers import FEEDFORWARD, RECURRENT, Noise, assert_same, make, snapshot
@@ -114,6 +114,21 @@ def test_ctrl_c_writes_and_is_raised_and_the_schedules_go_on(path):
     assert (model.num_timesteps, model.exploration_rate) == (30, 0.75)
     model.learn(90, StopTrainingOnMaxEpisodes(1), reset_num_timesteps=False)
     assert 0.5 < model.exploration_rate <= 0.75 and 0.5 < model._current_progress_remaining <= 0.75
+
+
+@posix
+def test_a_race_goes_on_from_the_middle(path):
+    model = AutoHFPS("MlpPolicy", Trigger(700, send(signal.SIGINT)), seed=0, learning_starts=500)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(10_000, checkpoint=path)
+    loaded = AutoHFPS.load(path, Trigger(100, send(signal.SIGINT)))
+    assert loaded._race == model._race and len(loaded._race.running) > 1 and loaded._reasons == model._reasons
+    assert_same(snapshot(loaded), snapshot(model))
+    assert sum(".potential_optimizer" in name or ".optimizer" in name for name in loaded.get_parameters()) > 2
+    with pytest.raises(KeyboardInterrupt):
+        loaded.learn(9300, reset_num_timesteps=False, checkpoint=path)
+    again = AutoHFPS.load(path)
+    assert (again._race.steps, again._race.horizon, again.replay_buffer.size()) == (800, 10_000, 800)
 
 
 @posix

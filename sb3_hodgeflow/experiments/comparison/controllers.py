@@ -4,7 +4,6 @@ import copy
 import hashlib
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -13,9 +12,10 @@ from stable_baselines3.common.monitor import Monitor
 
 from sb3_hodgeflow import _user_code
 from sb3_hodgeflow.data.controllers import as_controller
-from sb3_hodgeflow.experiments.comparison.evaluation import Episode, episode_limit, own_generators, summarise
+from sb3_hodgeflow.experiments.comparison.evaluation import Episode, episode_limit, summarise
 from sb3_hodgeflow.experiments.comparison.plan import Config, Record
 from sb3_hodgeflow.experiments.comparison.store import evaluation_steps
+from sb3_hodgeflow.experiments.playing import own_generators, within
 
 
 def source_digest(reference: str) -> str | None:
@@ -36,7 +36,7 @@ def play(config: Config, seed: int, max_steps: int) -> Episode:
             applied = None
             while not episode.over:
                 wanted = controller(observation, applied)
-                action = _within(episode.action_space, wanted)
+                action = within(episode.action_space, wanted)
                 applied = None if np.allclose(np.ravel(action), np.ravel(wanted)) else action
                 observation, *_ = episode.step(action)
     return episode
@@ -57,20 +57,3 @@ def evaluate(config: Config) -> Record:
         "final_returns": last_returns,
         "curve": {"step": steps, **curve, **times},
     }
-
-
-def _within(space: gym.Space, action: Any) -> Any:
-    """The action in the form that an agent's has: in the space's shape and type, and clipped to a ``Box``."""
-    try:
-        values = np.asarray(action, dtype=float).reshape(space.shape or ())
-    except (TypeError, ValueError):
-        values = np.array(np.nan)
-    if isinstance(space, gym.spaces.Box) and np.isfinite(values).all():
-        return np.clip(values, space.low, space.high).astype(space.dtype)
-    if (
-        np.isfinite(values).all()
-        and (values % 1 == 0).all()
-        and space.contains(whole := values.astype(space.dtype)[()])
-    ):
-        return whole
-    raise ValueError(f"the controller gave {action!r}, which is not an action of {space}")

@@ -1,27 +1,24 @@
 """Learning curves: seeded evaluations that neither disturb training nor count towards its time."""
 
 import copy
-import random
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch as th
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import is_wrapped, unwrap_wrapper
 from stable_baselines3.common.logger import KVWriter
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import sync_envs_normalization
 
 from sb3_hodgeflow.experiments.comparison.plan import Config
 from sb3_hodgeflow.experiments.comparison.store import evaluation_steps
+from sb3_hodgeflow.experiments.playing import own_generators
 
 # Episodes run side by side, because one call of predict() costs more than a step of most small environments.
 _BATCH = 10
@@ -184,19 +181,6 @@ class _HodgeTags(KVWriter):
             values, weights = zip(*self._logs.pop(key), strict=True)
             means[key] = _rounded(np.average(values, weights=weights), 4)
         return means
-
-
-@contextmanager
-def own_generators(seed: int) -> Iterator[None]:
-    """Seed the global generators, then put them back: how often a run is evaluated must not change what it learns."""
-    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), th.get_rng_state()
-    set_random_seed(seed % 2**32)
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        th.set_rng_state(torch_state)
 
 
 def _rounded(value: Any, digits: int) -> float:

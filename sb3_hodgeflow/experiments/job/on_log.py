@@ -1,0 +1,61 @@
+"""A job on a log: train on it, then estimate the agent's return from it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sb3_hodgeflow.auto import AutoHFPS
+from sb3_hodgeflow.data import Log
+from sb3_hodgeflow.data._spaces import Layout
+from sb3_hodgeflow.diagnostics import Report, diagnose
+from sb3_hodgeflow.experiments.job import answer
+from sb3_hodgeflow.experiments.job.folder import log_digest
+from sb3_hodgeflow.experiments.job.outcome import Outcome, Trace
+
+_SHOWN_STEPS = 500
+
+
+class LogJob:
+    """:param steps: updates, or ``None`` for as many as the log calls for"""
+
+    def __init__(self, log: Log, steps: int | None, seed: int) -> None:
+        self.name, self._log, self._steps, self._seed = log.source, log, steps, seed
+        self.identity = {"source": "a log", "log's checksum": log_digest(log), "--steps": steps, "--seed": seed}
+
+    def diagnose(self) -> Report:
+        return diagnose(self._log, seed=self._seed, progress_bar=True)
+
+    def train(self, checkpoint: Path) -> AutoHFPS:
+        return AutoHFPS.from_log(self._log, seed=self._seed)
+
+    def evaluate(self, model: AutoHFPS, controller: Any) -> Outcome:
+        from sb3_hodgeflow.offline import estimate_return
+
+        estimate = estimate_return(model, self._log)
+        low, high = map(answer.number, estimate.interval)
+        outcome = Outcome(
+            answer.from_estimate(estimate),
+            "the log",
+            [
+                ("Return", answer.number(estimate.value), answer.number(estimate.logged)),
+                ("Its interval", f"{low} to {high}", ""),
+            ],
+            None,
+            self._traces(model, controller),
+            "A stretch of the log, with what the agent would have done at each step, given the logged past.",
+            warnings=[*estimate.warnings, *self._log.warnings],
+        )
+        if outcome.answer.verdict != "better":
+            outcome.advice = "A longer log helps, and so does one in which some of the actions were moved a little."
+        return outcome
+
+    def _traces(self, model: AutoHFPS, controller: Any) -> tuple[Trace, Trace]:
+        steps, seen = self._log.steps, Layout(model.observation_space, "observation")
+        starts = np.flatnonzero(steps.first)
+        lengths = np.diff(starts, append=len(self._log)).clip(max=_SHOWN_STEPS)
+        rows = slice(start := starts[lengths.argmax()], start + lengths.max())
+        logged = Trace(steps.observations[rows], steps.actions[rows], None)
+        told = zip(steps.observations[rows], [None, *logged.actions], strict=False)
+        chosen = [np.ravel(controller(seen.unflatten(row), applied)) for row, applied in told]
+        return Trace(None, np.array(chosen, float), None), logged

@@ -1,0 +1,177 @@
+import html
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from filelock import FileLock
+
+from sb3_hodgeflow import AutoHFPS
+from sb3_hodgeflow._user_code import load
+from sb3_hodgeflow.cli import main
+from sb3_hodgeflow.experiments.job import answer, page, runner
+
+# The cost is the distance of the action from the observed target, so `perfect` pays 0 and `far` at least 50 a step.
+PLANT = """
+import signal
+import gymnasium as gym, numpy as np
+
+class Dial(gym.Env):
+    observation_names, action_names = ("<b>target</b> $ [K]",), ("dial [%]",)
+    observation_space, action_space = gym.spaces.Box(0, 100, (1,)), gym.spaces.Box(0, 100, (1,))
+    interrupt = False
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def observe(self):
+        self.target = self.np_random.uniform(0, 100, 1).astype("f4")
+        return self.target.copy()
+
+    def step(self, action):
+        self.t, self.total = self.t + 1, getattr(self, "total", 0) + 1
+        if Dial.interrupt and self.total == 200:
+            signal.raise_signal(signal.SIGINT)
+        cost = abs(float(action[0] - self.target[0]))
+        return self.observe(), -cost, False, self.t == 10, {}
+
+class Endless(Dial):
+    def step(self, action):
+        return *super().step(action)[:3], False, {}
+
+def perfect(observation): return observation
+def far(observation): return 0 if observation[0] > 50 else 100
+def broken(observation): return "open"
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("dial.py").write_text(PLANT)
+    before = set(gym.registry)
+    yield
+    for env_id in set(gym.registry) - before:
+        del gym.registry[env_id]
+    sys.modules.pop("dial", None)
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """Without the diagnosis and the pictures."""
+    monkeypatch.setattr(runner, "_diagnosis", lambda job: {"reason": "", "facts": [], "warnings": []})
+    monkeypatch.setattr("sb3_hodgeflow.pages._data_uri", lambda figure: "")
+    monkeypatch.setattr(page, "_episode", lambda *args: None)
+
+
+def train(*flags, source="dial:Dial"):
+    return main(["train", source, "--out", "out", "--steps", "400", *flags])
+
+
+def files():
+    return {path.name: path.read_bytes() for path in Path("out").iterdir()}
+
+
+def headline():
+    return html.unescape(re.search(r"<body>\s*<section[^>]*>\s*<h1>(.*?)</h1>", files()["report.html"].decode())[1])
+
+
+def test_a_worse_agent_is_called_so_at_the_top_and_a_second_run_changes_nothing(capsys):
+    assert train("--controller", "dial:perfect") == 0
+    printed, written = capsys.readouterr().out, files()
+    assert headline() == "The agent is worse than your controller. Do not put it in service."
+    assert printed.startswith(headline()) and "better in 0 of 10 fresh episodes, and worse in 10" in printed
+    assert written.keys() == {"model.zip", "controller.py", "report.html", "job.json", ".lock"}
+    assert written["report.html"].count(b"data:image/png") == 2 and b"Verdict" in written["report.html"]
+    controller, model = runpy.run_path("out/controller.py")["Controller"](), AutoHFPS.load("out/model.zip")
+    assert model.num_timesteps == 400 and controller([30.0]) == model.controller()([30.0])
+
+    Path("dial.py").write_text(f"# A comment makes no other job.\n{PLANT}")
+    assert train("--controller", "dial:perfect") == 0
+    assert capsys.readouterr().out == printed and files() == written
+
+    for flags, cause in [(["--seed", "1"], "--seed is 0"), (["--steps", "500"], "--steps is 400")]:
+        assert train("--controller", "dial:perfect", *flags) == 2
+        assert cause in capsys.readouterr().err
+    Path("dial.py").write_text(PLANT.replace("-cost", "-2 * cost"))
+    assert train("--controller", "dial:perfect") == 2
+    assert "environment's checksum" in capsys.readouterr().err and files() == written
+
+
+def test_an_interrupted_job_resumes(quick, capsys):
+    dial = load("dial:Dial")
+    dial.interrupt = True
+    assert train("--controller", "dial:far") == 130
+    stopped = AutoHFPS.load("out/checkpoint.zip")
+    assert stopped.num_timesteps == 200 and "model.zip" not in files()
+    assert train("--controller", "dial:perfect") == 2
+    dial.interrupt = False
+    assert train("--controller", "dial:far") == 0
+    assert "Resuming" in capsys.readouterr().err and "checkpoint.zip" not in files()
+    model = AutoHFPS.load("out/model.zip")
+    assert (model._num_timesteps_at_start, model._total_timesteps) == (200, 400)
+    assert model._curve[0] == stopped._curve[0]
+    assert headline() == "The agent is better than your controller."
+
+
+def test_a_plant_that_never_ends_is_cut_and_without_a_controller_meets_random_actions(quick, monkeypatch):
+    monkeypatch.setattr("sb3_hodgeflow.experiments.job.on_plant._PROBE", 100)
+    monkeypatch.setattr("sb3_hodgeflow.experiments.job.on_plant._ENDLESS", 20)
+    assert train(source="dial:Endless") == 0
+    assert "random actions" in headline()
+    assert all(words in files()["report.html"] for words in (b"cut at 20 steps", b"pass --controller"))
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "cause"),
+    [
+        ("dial:Dail", [], "did you mean 'Dial'"),
+        ("dial:Dial", ["--controller", "dial:broken"], "gave 'open'"),
+        ("dial:Dial", ["--log", "missing.csv"], "no file"),
+        ("dial:Dial", ["--action", "valve"], "apply only to a log"),
+        ("dial:Dial", ["--steps", "0"], "--steps must be"),
+        ("dial:Dial", ["--out", "dial.py"], "is a file"),
+        ("plant.csv", ["--controller", "dial:far"], "needs an environment"),
+    ],
+)
+def test_a_mistake_is_one_line_before_anything_is_written(source, flags, cause, capsys):
+    assert train(*flags, source=source) == 2
+    assert cause in (error := capsys.readouterr().err) and error.count("\n") == 1
+    assert not Path("out").exists()
+
+
+def test_a_folder_with_other_work_or_in_use_is_refused(capsys):
+    Path("out").mkdir()
+    with FileLock("out/.lock"):
+        assert train() == 2
+    Path("out/controller.py").write_text("mine")
+    assert train() == 2
+    Path("out/job.json").write_text(json.dumps([1]))
+    assert train() == 2
+    causes = ["another command", "did not write", "is damaged"]
+    assert all(cause in line for cause, line in zip(causes, capsys.readouterr().err.splitlines(), strict=True))
+    assert Path("out/controller.py").read_text() == "mine"
+
+
+def test_the_answer_in_words():
+    # The differences are 10, 20 and 30: 20 ± t(0.975, 2) × 10 / √3 = 20 ± 24.84.
+    costs = -np.array([100.0, 101.0, 99.0])
+    assert answer.from_episodes(costs + np.array([10, 20, 30]), costs, "yours") == (
+        "unclear",
+        "The agent is not clearly better or worse than yours.",
+        "Its mean cost is 80 an episode, against 100 for yours: 20% lower.",
+        "It did better in 3 of 3 fresh episodes, and worse in 0. With 95% confidence, it lies between a loss of 4.841 "
+        "and a gain of 44.84 an episode.",
+    )
+    assert answer.from_episodes(-costs + 50, -costs, "yours")[::2] == (
+        "better",
+        "Its mean return is 150 an episode, against 100 for yours: 50% higher.",
+    )
+    assert answer.from_episodes(costs, -costs, "yours").amount.endswith("-100 an episode, against 100 for yours.")
