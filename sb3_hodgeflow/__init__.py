@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # For editors and type checkers.
     from sb3_hodgeflow.diagnostics import ResidualCallback, diagnose
     from sb3_hodgeflow.hfps import HFPS
     from sb3_hodgeflow.hodge import decompose
+    from sb3_hodgeflow.offline import estimate_return
     from sb3_hodgeflow.recurrent import ADRQN, DRQN, R2D2, RecurrentHFPS
     from sb3_hodgeflow.runtime import Memory
 
@@ -29,6 +30,7 @@ _EXPORTS = {
     "data": ["read_log", "record"],
     "diagnostics": ["ResidualCallback", "diagnose"],
     "hodge": ["decompose"],
+    "offline": ["estimate_return"],
     "runtime": ["Memory"],
 }
 for _subpackage, _name in _ALGORITHMS.values():

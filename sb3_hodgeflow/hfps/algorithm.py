@@ -12,13 +12,13 @@ from sb3_hodgeflow.common.buffers import Transitions
 from sb3_hodgeflow.common.networks import best_levels, value_of
 from sb3_hodgeflow.common.optimization import GuardedSteps
 from sb3_hodgeflow.common.q_learner import QStatistics
-from sb3_hodgeflow.hfps.feedforward import FeedforwardLearner
+from sb3_hodgeflow.hfps.from_log import LogLearner
 from sb3_hodgeflow.hfps.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_hodgeflow.hodge.gate import SHARPNESS, rms
 from sb3_hodgeflow.runtime.memory import Memory
 
 
-class HFPS(FeedforwardLearner):
+class HFPS(LogLearner):
     """HodgeFlow Policy Search (Zhang, Tang and Lan).
 
     A DQN in which a potential network splits each TD error into an integrable part and a residual, and a gate

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from sb3_hodgeflow.common import scaling
 from sb3_hodgeflow.common.buffers import TransitionBuffer, Transitions, take
 from sb3_hodgeflow.common.experience import Experience
 from sb3_hodgeflow.common.exploration import HeldActions
+from sb3_hodgeflow.common.optimization import GuardedSteps
 from sb3_hodgeflow.common.policies import as_memory
 from sb3_hodgeflow.common.q_learner import QLearner, QStatistics, State
 from sb3_hodgeflow.common.replay import as_transitions
@@ -30,7 +31,7 @@ _CLIP_WINDOW = 500
 
 
 class FeedforwardLearner(QLearner):
-    """The base of ``HFPS``, whose constructor sets the attributes declared here."""
+    """A base of ``HFPS``, whose constructor sets the attributes declared here."""
 
     action_spaces = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
     #: The ``_update`` that the fused path computes. A model with another one takes autograd.
@@ -46,7 +47,8 @@ class FeedforwardLearner(QLearner):
     max_rescale: float
     differential: str
 
-    _conservatism = _residual_pessimism = 0.0  # Above 0 only in training from a log.
+    _conservatism = _residual_pessimism = 0.0  # Above 0 only for a model that starts from a log.
+    _knows_a_log = False
     _path: FusedPath | None = None
     _reported_obstacle: str | None = None
     _view: Experience | None = None
@@ -166,7 +168,8 @@ class FeedforwardLearner(QLearner):
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         policy, path, starts = self.policy, self._path, self._last_episode_starts
         assert starts is not None
-        choices, warming_up, remembers = policy.actions, self.num_timesteps < learning_starts, bool(policy.memory)
+        choices, remembers = policy.actions, bool(policy.memory)
+        warming_up = self.num_timesteps < learning_starts and not self._knows_a_log
         if not (warming_up or self._predicts_as_usual()):
             actions, self._last_state = self.predict(self._last_obs, self._last_state, starts, deterministic=False)
             self._last_state = policy.remember(self._last_state, actions)
@@ -254,8 +257,27 @@ class FeedforwardLearner(QLearner):
         else:
             source = self._sample_inputs(batch_size)
             batch_size = len(source.rewards)
-        rewards = experience and experience.scaling
-        settings = Settings(
+        return path.update(source, count, batch_size, self._kernel_settings(), self.num_timesteps)
+
+    def _update_on(self, batches: Iterable[Transitions], learning_rate: float) -> None:
+        """An update on each of these minibatches of network inputs in NumPy, in place of the buffer's."""
+        for name in self._optimizers:
+            for group in getattr(self.policy, name).param_groups:
+                group["lr"] = learning_rate
+        if (path := self._current_path()) is not None:
+            settings = self._kernel_settings()
+            updates = [path.update(batch, 1, len(batch.rewards), settings, self.num_timesteps) for batch in batches]
+        else:
+            self.policy.set_training_mode(True)
+            self._renew_gate()
+            steps = GuardedSteps(self.max_grad_norm, self.num_timesteps)
+            updates = [[self._update(self._as_tensors(batch), steps)] for batch in batches]  # type: ignore[list-item]
+            steps.finish()
+        self._n_updates += len(updates)
+
+    def _kernel_settings(self) -> Settings:
+        rewards = self.policy.scaling
+        return Settings(
             self.gamma,
             self.n_steps,
             self.double_q,
@@ -271,7 +293,6 @@ class FeedforwardLearner(QLearner):
             rewards.reward_shift(self.gamma) if rewards else 0.0,
             rewards.reward_factor if rewards else 1.0,
         )
-        return path.update(source, count, batch_size, settings, self.num_timesteps)
 
     def _update_target(self) -> None:
         if self._path is None or not self._path.update_target(self.policy, self.tau):

@@ -1,0 +1,67 @@
+"""What a learner needs around a start from a log: ``pretrain``, careful first steps, and the plant's own spaces."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from stable_baselines3.common.type_aliases import GymEnv
+
+from sb3_hodgeflow.common import environment, saving
+from sb3_hodgeflow.common.q_learner import QStatistics
+from sb3_hodgeflow.hfps._plant import in_spaces_of
+from sb3_hodgeflow.hfps.feedforward import FeedforwardLearner
+
+Self = TypeVar("Self", bound="LogLearner")
+
+
+class LogLearner(FeedforwardLearner):
+    """The base of ``HFPS``. The training itself is in ``sb3_hodgeflow.offline``."""
+
+    _spaces_from_log = False
+    _first_conservatism = 0.0
+    #: For each candidate that was trained on a log: its ``updates``, ``value``, ``interval`` and ``chosen``.
+    _candidates: Sequence[dict[str, Any]] = ()
+
+    def pretrain(
+        self: Self,
+        log: Any,
+        *,
+        n_updates: float | None = None,
+        residual_pessimism: float = 0.0,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Learn from a log, before ``learn``. That then keeps the log in its buffer, and has no random phase.
+
+        :param log: a ``Log``, or anything that ``read_log`` takes. Its columns are the environment's, in order
+        :param n_updates: by default, they follow from the log's length
+        :param residual_pessimism: β: each TD error loses β times the size of its residual
+        """
+        from sb3_hodgeflow.offline._training import train
+
+        train(self, self._survey(log), n_updates, residual_pessimism, progress_bar)
+        return self
+
+    def _survey(self, log: Any) -> Any:
+        from sb3_hodgeflow.offline._training import survey_for
+
+        return survey_for(self, log)
+
+    def _run_updates(self, gradient_steps: int, batch_size: int) -> Sequence[QStatistics]:
+        if self._conservatism:  # It fades over the first run on an environment.
+            self._conservatism = min(self._conservatism, self._first_conservatism * self._current_progress_remaining)
+        return super()._run_updates(gradient_steps, batch_size)
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        if self._spaces_from_log:
+            env = in_spaces_of(self, self._as_vec_env(env))
+        super().set_env(env, force_reset)
+
+    @staticmethod
+    def _as_vec_env(env: Any) -> Any:
+        return FeedforwardLearner._wrap_env(environment.make_if_id(env))
+
+    @classmethod
+    def load(cls: type[Self], path: saving.PathOrFile, env: GymEnv | None = None, *args: Any, **kwargs: Any) -> Self:
+        """Load a trusted model or checkpoint: the format unpickles. Other keywords override the saved settings."""
+        if env is not None and saving.read_header(path).get("_spaces_from_log"):
+            env = in_spaces_of(super().load(path, None, *args, **kwargs), cls._as_vec_env(env))
+        return super().load(path, env, *args, **kwargs)

@@ -1,0 +1,124 @@
+"""``estimate_return``: would a model do better than the controller that wrote a log?"""
+
+import math
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from sb3_hodgeflow.data import Log, read_log
+from sb3_hodgeflow.data._spaces import Layout
+from sb3_hodgeflow.data.controllers import as_controller
+from sb3_hodgeflow.offline._evaluation import Evaluator
+from sb3_hodgeflow.offline._runs import Runs
+from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns
+from sb3_hodgeflow.offline._survey import ONLY_IMITATION, Survey, check_log
+
+# Shares of the model's actions that the log did not try: above the first is a warning, above the second no estimate.
+_SOME_UNTRIED, _MOST_UNTRIED = 0.02, 0.1
+_FEWEST_BLOCKS, _FEWEST_STEPS = 5, 1000
+# The bootstrap misses the bias of the features, which grows with the change that they are asked to predict.
+_BIAS = 0.15
+_UNBOUNDED = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Returns are plain sums of the rewards of ``horizon`` steps. ``print`` gives the answer in words.
+
+    :param value: the model's. It is a mere guess if the interval is infinite
+    :param interval: for ``value``, meant to hold the truth 19 times in 20. Infinite if the log cannot tell
+    :param logged: the return in the log itself
+    :param gain_interval: likewise for ``value − logged``, in which the luck of the log's episodes cancels
+    """
+
+    value: float
+    interval: tuple[float, float]
+    logged: float
+    gain_interval: tuple[float, float]
+    horizon: int
+    warnings: tuple[str, ...]
+
+    @property
+    def verdict(self) -> str:
+        """``"better"`` or ``"worse"`` than the log, or ``"cannot tell"``."""
+        return "better" if self.gain_interval[0] > 0 else "worse" if self.gain_interval[1] < 0 else "cannot tell"
+
+    def __str__(self) -> str:
+        size = max(abs(self.logged), abs(self.value))
+        digits = min(max(3 - math.floor(math.log10(size)), 0), 12) if size else 0
+        value, low, high, logged = (f"{x:,.{digits}f}" for x in (self.value, *self.interval, self.logged))
+        span = f"over {self.horizon:,} step{'s' * (self.horizon > 1)}"
+        if not math.isfinite(self.interval[0]):
+            answer = f"This log cannot tell how well the model would do. Its own return is {logged} {span}."
+        else:
+            answer = (
+                "This log cannot tell whether the model would do better than the logged controller."
+                if self.verdict == "cannot tell"
+                else f"The model would probably do {self.verdict} than the logged controller."
+            )
+            answer += f" Its return {span} is about {value}, likely between {low} and {high}. The log's is {logged}."
+        return "\n".join(textwrap.fill(text, 120) for text in (answer, *(f"Warning: {w}" for w in self.warnings)))
+
+
+def estimate_return(model: Any, log: Any) -> Estimate:
+    """Estimate a model's return from a log alone, by fitted Q evaluation.
+
+    :param model: any model of this package, acting greedily; or a controller, as ``record`` takes it
+    :param log: a ``Log``, or anything that ``read_log`` takes
+    """
+    check_log(log := read_log(log))
+    if getattr(model, "_spaces_from_log", False):
+        check_same_columns(log, model._columns)
+    elif hasattr(model, "action_space"):
+        log = log.with_spaces(model.observation_space, model.action_space)
+    survey = Survey(check_log(log))
+    actions, evaluator = _actions_of(model, log, survey.runs), Evaluator(survey)
+    return judge(evaluator, evaluator.returns(actions), survey.untried(actions))
+
+
+def _actions_of(model: Any, log: Log, runs: Runs) -> np.ndarray:
+    """What the model would do at each step, after the steps that were really taken."""
+    seen = Layout(getattr(model, "observation_space", log.observation_space), "obs")
+    acted = Layout(model.action_space if hasattr(model, "action_space") else action_space_of(log), "action")
+    act, chosen, applied = as_controller(model), np.empty_like(runs.actions), None
+    steps = zip(runs.observations(), runs.actions.clip(acted.low, acted.high), runs.last.tolist(), strict=True)
+    for step, (observation, taken, last) in enumerate(steps):
+        if applied is None:
+            act.reset()
+        chosen[step] = acted.flatten(act(seen.unflatten(observation), applied))
+        applied = None if last else acted.unflatten(taken)
+    if not np.isfinite(chosen).all():
+        raise ValueError("The controller returned an action that is not finite (NaN or infinity)")
+    return chosen
+
+
+def judge(evaluator: Evaluator, returns: np.ndarray, untried: float) -> Estimate:
+    """Sum up the ``returns`` of a model, of whose actions the share ``untried`` lies outside the log."""
+    survey, (least, most) = evaluator.survey, evaluator.possible
+    value, logged = float(np.median(returns[:, 0])), float(evaluator.logged[0, 0])
+    warnings, can_tell = [ONLY_IMITATION] * survey.can_only_imitate, untried <= _MOST_UNTRIED
+    if untried > _SOME_UNTRIED:
+        warnings.append(
+            f"On {untried:.0%} of the steps, the model's action lies outside what the log covers: the logged "
+            "controller hardly ever did that in such a state."
+        )
+    if evaluator.n_blocks < _FEWEST_BLOCKS or survey.runs.size < _FEWEST_STEPS:
+        warnings.append(
+            f"The log is too short for an estimate. Record at least {_FEWEST_STEPS:,} steps, better 20,000."
+        )
+        can_tell = False
+    if least == most:
+        warnings.append("The reward never changes and no episode ends, so the log does not show what failure is like.")
+        can_tell = False
+
+    factor, bias = stats.t.ppf(0.975, max(evaluator.n_blocks - 1, 1)), _BIAS * abs(value - logged)
+    reach, gain_reach = (float(factor * spread.std() + bias) for spread in (returns, returns - evaluator.logged))
+    if can_tell and np.mean(returns <= least) > 0.1:
+        warnings.append("The estimate does not settle: the model may lead the plant to states that the log lacks.")
+        can_tell = False
+    interval = (value - reach, value + reach) if can_tell else _UNBOUNDED
+    gain = (value - logged - gain_reach, value - logged + gain_reach) if can_tell else _UNBOUNDED
+    return Estimate(value, interval, logged, gain, evaluator.horizon, tuple(warnings))

@@ -1,0 +1,88 @@
+"""The spaces of a model that learns from a log. Its actions are the plant's own values, or the indices of text."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_hodgeflow.data import Log
+from sb3_hodgeflow.data._spaces import FEW_VALUES
+
+# A continuous action has this many levels across its logged range.
+_LEVELS, _MOST_LEVELS = 21, 201
+# Whole numbers are choices, unless they span more than this or leave more than half of the span unused.
+_WIDEST_CHOICE = 64
+
+
+def action_space_of(log: Log) -> spaces.Space:
+    """A ``Box`` over the logged range, or a discrete space that holds every logged value."""
+    space: Any = log.action_space
+    low, high = log.steps.actions.min(axis=0), log.steps.actions.max(axis=0)
+    if isinstance(space, spaces.Box):
+        return _box(low.reshape(space.shape), high.reshape(space.shape), space.dtype)
+    if all(column.is_text or not column.labels for column in log.action_columns):
+        return space
+    spans, counts = high - low + 1, np.array([len(column.labels) for column in log.action_columns])
+    whole = all(isinstance(label, int | str) for column in log.action_columns for label in column.labels)
+    if not whole or np.any(spans > np.minimum(2 * counts, _WIDEST_CHOICE)):
+        return _box(low, high, np.float32)
+    spans, low = spans.astype(int), low.astype(int)
+    return spaces.Discrete(spans[0], start=low[0]) if len(low) == 1 else spaces.MultiDiscrete(spans, start=low)
+
+
+def _box(low: np.ndarray, high: np.ndarray, dtype: Any) -> spaces.Box:
+    """Rounding to ``dtype`` never widens the range."""
+    inner_low, inner_high = low.astype(dtype), high.astype(dtype)
+    if np.dtype(dtype).kind == "f":
+        inner_low = np.where(inner_low < low, np.nextafter(inner_low, inner_high), inner_low)
+        inner_high = np.where(inner_high > high, np.nextafter(inner_high, inner_low), inner_high)
+    return spaces.Box(inner_low, inner_high, dtype=dtype)
+
+
+def takes_few_values(log: Log) -> list[bool]:
+    """For each dimension of the action, whether the log shows settings rather than a continuous quantity."""
+    columns = zip(log.action_columns, log.steps.actions.T, strict=True)
+    return [bool(column.labels) or len(np.unique(values)) <= FEW_VALUES for column, values in columns]
+
+
+def levels_for(log: Log, space: spaces.Space) -> int | list[int]:
+    """For each dimension of a ``Box``: the coarsest grid through its few values, or a fine one over its range."""
+    if not isinstance(space, spaces.Box):
+        return 7
+    levels = []
+    for values, few, low, high in zip(
+        log.steps.actions.T, takes_few_values(log), space.low.flat, space.high.flat, strict=True
+    ):
+        shares = (np.unique(values) - low) / ((float(high) - float(low)) or 1.0)
+        if few:
+            steps = np.arange(1, _MOST_LEVELS)[:, None]
+            misses = (np.abs(steps * shares - np.round(steps * shares)) / steps).max(axis=1)
+            levels.append(int(np.maximum(misses, 1e-6).argmin()) + 2)
+        else:
+            levels.append(min(round((_LEVELS - 1) / np.ptp(shares)) + 1, _MOST_LEVELS))
+    return levels
+
+
+def columns_of(log: Log) -> dict[str, list[dict[str, Any]]]:
+    """Names, units and text labels, as plain data."""
+    return {
+        role: [{"name": c.name, "unit": c.unit, "labels": list(c.labels) if c.is_text else None} for c in columns]
+        for role, columns in (("observations", log.observation_columns), ("actions", log.action_columns))
+    }
+
+
+def check_same_columns(log: Log, learned: dict[str, list[dict[str, Any]]]) -> None:
+    """Refuse a log that would be misread by a model which ``learned`` on these columns."""
+    for role, found in columns_of(log).items():
+        ours, theirs = ([column["name"] for column in columns] for columns in (learned[role], found))
+        if len(ours) != len(theirs) or (ours != theirs and sorted(ours) == sorted(theirs)):
+            raise ValueError(
+                f"{log.source} does not fit the model: its {role} have shape ({len(theirs)},) and are {theirs}, and "
+                f"the model's have shape ({len(ours)},) and are {ours}. Choose them with read_log(path, columns=...)"
+            )
+        for known, column in zip(learned[role], found, strict=True):
+            if known["labels"] != column["labels"]:
+                raise ValueError(
+                    f"{log.source} does not fit the model: column {column['name']!r} holds "
+                    f"{column['labels'] or 'numbers'}, and the model learned on {known['labels'] or 'numbers'}"
+                )

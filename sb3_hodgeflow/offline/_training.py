@@ -1,0 +1,198 @@
+"""Conservative Q-learning on a log: a few candidates, each bolder than the last, and the choice between them."""
+
+import copy
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.utils import ConstantSchedule
+from tqdm.auto import tqdm
+
+from sb3_hodgeflow._checks import check_count, check_range
+from sb3_hodgeflow.common.buffers import TransitionBuffer
+from sb3_hodgeflow.common.experience import Experience
+from sb3_hodgeflow.data import read_log
+from sb3_hodgeflow.hfps._plant import NO_NORMALIZER
+from sb3_hodgeflow.offline import _levels
+from sb3_hodgeflow.offline._estimate import Estimate, judge
+from sb3_hodgeflow.offline._evaluation import Evaluator
+from sb3_hodgeflow.offline._runs import Runs, fill
+from sb3_hodgeflow.offline._sampling import minibatches
+from sb3_hodgeflow.offline._spaces import check_same_columns, columns_of, levels_for
+from sb3_hodgeflow.offline._survey import ONLY_IMITATION, Survey, check_log
+
+
+class Stage(NamedTuple):
+    """Since TD errors are clipped, a candidate takes an action at most about 1 + clip / α times as often as the log."""
+
+    share: float  # of the updates
+    n_steps: int
+    td_clip: float
+    conservatism: float  # α
+    manner: str
+
+
+STAGES = (
+    Stage(0.4, 5, 0.02, 0.006, "stays close to the logged actions"),
+    Stage(0.2, 5, 0.02, 0.0025, "departs a little from the logged actions"),
+    Stage(0.25, 1, 0.02, 0.001, "departs further from the logged actions"),
+    Stage(0.15, 1, 1.0, 0.01, "departs from the logged actions, and gives rare outcomes their full weight"),
+)
+GAMMA = 0.98
+_RATE, _ROUND, _TAU = 3e-3, 8, 0.15
+_FEWEST_UPDATES, _MOST_UPDATES = 6000, 100_000
+# A log with fewer runs is cut into this many, or its model would never have started with an empty memory.
+_FEWEST_RUNS, _SHORTEST_CUT = 40, 50
+_EXPLORATION = 0.02
+
+
+def survey_of(log: Any) -> Survey:
+    return Survey(check_log(read_log(log)))
+
+
+def survey_for(model: Any, log: Any) -> Survey:
+    """The survey of a log in the spaces of a model that has not met its environment yet."""
+    if model.num_timesteps:
+        raise ValueError(
+            f"pretrain() comes before learn(), and this model has learned for {model.num_timesteps:,} steps"
+        )
+    if model.get_vec_normalize_env() is not None:
+        raise ValueError(NO_NORMALIZER)
+    if (
+        not model.policy.normalize
+        or model.optimize_memory_usage
+        or model.replay_buffer_class not in (None, TransitionBuffer)
+    ):
+        raise ValueError("pretrain() needs normalize=True, and the default replay buffer without optimize_memory_usage")
+    check_log(log := read_log(log))
+    if model._spaces_from_log:
+        check_same_columns(log, model._columns)
+    return survey_of(log.with_spaces(model.observation_space, model.action_space))
+
+
+def choices_for(survey: Survey, action_space: spaces.Space) -> dict[str, Any]:
+    """The arguments of ``HFPS`` that follow from the log."""
+    return {"gamma": GAMMA, "memory": survey.memory, "action_levels": levels_for(survey.runs.log, action_space)}
+
+
+def train(
+    model: Any, survey: Survey, n_updates: float | None, residual_pessimism: float, progress_bar: bool
+) -> tuple[Stage, list[str]]:
+    """Fill the model's buffer with the log, and train it. Return the stage that it keeps, and the reasons."""
+    log, policy = survey.runs.log, model.policy
+    residual_pessimism = check_range("residual_pessimism", residual_pessimism, 0, 1e30)
+    default = min(max(1.2 * len(log), _FEWEST_UPDATES), _MOST_UPDATES)
+    total = default if n_updates is None else check_count("n_updates", n_updates)
+    stages, reasons = STAGES, [f"The log showed that {_remembered(survey)} helped to predict what came next."]
+    if survey.can_only_imitate:
+        warnings.warn(ONLY_IMITATION, stacklevel=3)
+        stages, reasons = (STAGES[0]._replace(conservatism=STAGES[0].td_clip),), [*reasons, ONLY_IMITATION]
+    rounds = [max(round(total * stage.share / _ROUND), 1) for stage in stages]
+
+    _load_log(model, Runs.of(log))
+    evaluator, nearest, smooth = Evaluator(survey), _levels.nearest_logged(policy, log), _levels.smoother(policy, log)
+    states, rng = _states(model, survey), np.random.default_rng(np.random.randint(2**31))
+    weights, returns, estimates = [], [], []
+    with tqdm(
+        total=_ROUND * sum(rounds), desc="Learning from the log", unit=" updates", disable=not progress_bar
+    ) as bar:
+        for stage, n_rounds in zip(stages, rounds, strict=True):
+            with _settings(model, stage, residual_pessimism):
+                batches = minibatches(model._experience(), model.gamma, stage.n_steps, model.batch_size, rng)
+                for done in range(n_rounds):
+                    model._update_on(islice(batches, _ROUND), _RATE * (1 - done / n_rounds))
+                    smooth()
+                    model._update_target()
+                    bar.update(_ROUND)
+            scores = np.where(nearest == np.arange(len(nearest)), policy._scores(states), -np.inf)
+            actions = policy.actions.decode(policy.actions.best(scores)).reshape(len(states), -1).astype(np.float64)
+            weights.append(copy.deepcopy(policy.state_dict()))
+            returns.append(evaluator.returns(actions))
+            estimates.append(judge(evaluator, returns[-1], survey.untried(actions)))
+
+    best = _choose(evaluator, returns, estimates)
+    policy.load_state_dict(weights[best])
+    _levels.forbid_unlogged(policy, nearest)
+    model._candidates = [
+        {"updates": _ROUND * sum(rounds[: i + 1]), "value": e.value, "interval": list(e.interval), "chosen": i == best}
+        for i, e in enumerate(estimates)
+    ]
+    model._columns = model._columns if model._spaces_from_log or log.from_environment else columns_of(log)
+    _start_gently(model, stages[best])
+    if len(stages) > 1:
+        why = (
+            "The log shows that it gains over the most cautious"
+            if best
+            else "The log shows no clear gain from a bolder"
+        )
+        reasons.append(f"Of {len(stages)} candidates, kept the one that {stages[best].manner}. {why} one.")
+    return stages[best], reasons
+
+
+def _remembered(survey: Survey) -> str:
+    window = survey.memory.window
+    parts = [f"the last {window} steps" if window > 1 else "the last step"] * (window > 0)
+    return " and ".join(parts + ["running averages"] * bool(survey.memory.traces)) or "no earlier step"
+
+
+def _load_log(model: Any, runs: Runs) -> None:
+    if len(runs.lengths) < _FEWEST_RUNS:
+        runs = runs.cut(max(runs.size // _FEWEST_RUNS, _SHORTEST_CUT, 4 * model.policy.memory.window))
+    model.buffer_size = max(model.buffer_size, runs.size + 2 * model.n_envs)
+    model.replay_buffer = model._make_buffer(model.buffer_size)
+    fill(model.replay_buffer, runs)
+    model._experience().prepare(model.gamma, 1)
+
+
+def _states(model: Any, survey: Survey) -> np.ndarray:
+    """The survey's states, as the model's network reads them."""
+    inputs, size = model.policy.inputs, survey.runs.size
+    buffer = TransitionBuffer(size + 1, model.observation_space, model.action_space, "cpu")
+    fill(buffer, survey.runs)
+    experience = Experience(buffer, inputs, None)
+    experience.prepare(1.0, 1)
+    return inputs.scale(experience.features(np.arange(size), after=False))
+
+
+@contextmanager
+def _settings(model: Any, stage: Stage, pessimism: float) -> Iterator[None]:
+    steered = pessimism or model.topo_weight
+    during = {
+        "td_clip": stage.td_clip,
+        "tau": _TAU,
+        "potential_steps": max(model.potential_steps, int(pessimism > 0)) if steered else 0,
+        "_conservatism": stage.conservatism,
+        "_residual_pessimism": pessimism,
+    }
+    before = {name: getattr(model, name) for name in during}
+    vars(model).update(during)
+    try:
+        yield
+    finally:
+        vars(model).update(before)
+        model._renew_gate()
+
+
+def _choose(evaluator: Evaluator, returns: list[np.ndarray], estimates: list[Estimate]) -> int:
+    """The best of the candidates that clearly beat the first, or else the first.
+
+    They are judged on the steps that they were fitted to, which flatters the bolder ones. So a gain counts only
+    beyond the luck in the log's own return.
+    """
+    gains = [other - returns[0] for other in returns]
+    sure = [gain[:, 0].mean() - 2 * gain.std() - evaluator.logged.std() for gain in gains]
+    clear = [i for i, estimate in enumerate(estimates) if sure[i] > 0 and np.isfinite(estimate.interval).all()]
+    return max(clear, key=lambda i: gains[i][:, 0].mean() - gains[i].std(), default=0)
+
+
+def _start_gently(model: Any, stage: Stage) -> None:
+    """On an environment, the model acts on what it knows from the first step."""
+    model._knows_a_log = True
+    model._conservatism = model._first_conservatism = stage.conservatism
+    model.exploration_initial_eps = model.exploration_final_eps = min(model.exploration_final_eps, _EXPLORATION)
+    model.exploration_fraction, model.exploration_hold = 0.0, 1
+    model.exploration_schedule = ConstantSchedule(model.exploration_final_eps)
