@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
@@ -13,12 +12,16 @@ from sb3_hodgeflow.auto import plans
 from sb3_hodgeflow.auto.contest import Contest
 from sb3_hodgeflow.common.q_learner import QStatistics
 from sb3_hodgeflow.common.spaces import has_images
-from sb3_hodgeflow.hfps import HFPS, MlpPolicy, MultiInputPolicy
+from sb3_hodgeflow.hfps import MlpPolicy, MultiInputPolicy
 
 # Arguments that say how a model runs, and not what it learns.
 _NOT_CHOICES = {"seed", "verbose", "device", "tensorboard_log", "stats_window_size", "_init_setup_model"}
 # A potential that only serves the logs is fitted on one update in this many.
 _MONITOR_INTERVAL = 16
+# The run that a model from a log is set up for.
+_RUN_AFTER_A_LOG = 30_000
+
+Self = TypeVar("Self", bound="AutoHFPS")
 
 
 class AutoHFPS(Contest):
@@ -65,14 +68,18 @@ class AutoHFPS(Contest):
 
     def _setup_learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if self._race is None and not self._decided and total_timesteps:
-            frequency, unit = self.train_freq  # type: ignore[misc]
-            given = frequency if "train_freq" in self._given and unit.value == "step" else None  # type: ignore[union-attr]
-            for name, value in plans.for_the_run(total_timesteps, self.n_envs, given).items():
-                if name not in self._given:
-                    setattr(self, name, value)
-            self._convert_train_freq()
+            self._set_for_the_run(total_timesteps)
             self._open_race(total_timesteps)
         return super()._setup_learn(total_timesteps, *args, **kwargs)
+
+    def _set_for_the_run(self, total_timesteps: int) -> None:
+        frequency, unit = self.train_freq  # type: ignore[misc]
+        given = frequency if "train_freq" in self._given and unit.value == "step" else None  # type: ignore[union-attr]
+        self._choose(plans.for_the_run(total_timesteps, self.n_envs, given))
+        self._convert_train_freq()
+
+    def _choose(self, settings: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in settings.items() if name not in self._given})
 
     def _run_updates(self, gradient_steps: int, batch_size: int) -> Sequence[QStatistics]:
         self._updates_unmonitored += gradient_steps
@@ -85,10 +92,37 @@ class AutoHFPS(Contest):
             self.potential_steps = 0
         return [*monitored, *super()._run_updates(gradient_steps - 1, batch_size)]
 
-    def _adopt(self, model: HFPS, choices: dict[str, Any], reasons: list[str]) -> None:
-        """Take over the policy of a model that was built with ``choices``, in place of a race."""
-        vars(self).update(choices, _race=None, _decided=True, _rivals=SimpleNamespace(), _reasons=list(reasons))
-        self._given = sorted({*self._given, *choices.keys() - plans.SHARED.keys() - _NOT_CHOICES})
-        self._check_hyperparameters()
-        self._setup_lr_schedule()
-        self._take_policy(model.policy)
+    @classmethod
+    def from_log(
+        cls: type[Self],
+        log: Any,
+        seed: int | None = None,
+        *,
+        n_updates: float | None = None,
+        residual_pessimism: float = 0.0,
+        progress_bar: bool = True,
+        **arguments: Any,
+    ) -> Self:
+        """A model that has learned from a log alone. Its actions are in the plant's units, inside the logged range.
+
+        The keywords are those of :meth:`pretrain` and of the constructor.
+        """
+        from sb3_hodgeflow.offline import _training
+
+        effort = _training.Effort.checked(n_updates, residual_pessimism, progress_bar)
+        survey = _training.survey_of(log)
+        model = _training.model_for(cls, survey, {**arguments, "seed": seed})
+        model._learn_from(survey, effort)
+        return model
+
+    def _learn_from(self, survey: Any, effort: Any) -> None:
+        """The log makes the choices, in place of a race."""
+        from sb3_hodgeflow.offline import _training
+
+        self._set_for_the_run(_RUN_AFTER_A_LOG)
+        self._choose(_training.choices_for(survey, self.action_space))
+        self._race, self._decided = None, True
+        self._new_policy()
+        self._create_aliases()
+        stage, self._reasons = _training.train(self, survey, effort)
+        self._choose({"n_steps": stage.n_steps})

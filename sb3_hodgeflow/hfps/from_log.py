@@ -35,15 +35,16 @@ class LogLearner(FeedforwardLearner):
         :param n_updates: by default, they follow from the log's length
         :param residual_pessimism: β: each TD error loses β times the size of its residual
         """
-        from sb3_hodgeflow.offline._training import train
+        from sb3_hodgeflow.offline import _training
 
-        train(self, self._survey(log), n_updates, residual_pessimism, progress_bar)
+        effort = _training.Effort.checked(n_updates, residual_pessimism, progress_bar)
+        self._learn_from(_training.survey_for(self, log), effort)
         return self
 
-    def _survey(self, log: Any) -> Any:
-        from sb3_hodgeflow.offline._training import survey_for
+    def _learn_from(self, survey: Any, effort: Any) -> None:
+        from sb3_hodgeflow.offline import _training
 
-        return survey_for(self, log)
+        _training.train(self, survey, effort)
 
     def _run_updates(self, gradient_steps: int, batch_size: int) -> Sequence[QStatistics]:
         if self._conservatism:  # It fades over the first run on an environment.

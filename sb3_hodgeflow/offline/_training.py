@@ -22,7 +22,7 @@ from sb3_hodgeflow.offline._estimate import Estimate, judge
 from sb3_hodgeflow.offline._evaluation import Evaluator
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import minibatches
-from sb3_hodgeflow.offline._spaces import check_same_columns, columns_of, levels_for
+from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns, columns_of, levels_for
 from sb3_hodgeflow.offline._survey import ONLY_IMITATION, Survey, check_log
 
 
@@ -50,8 +50,36 @@ _FEWEST_RUNS, _SHORTEST_CUT = 40, 50
 _EXPLORATION = 0.02
 
 
+class Effort(NamedTuple):
+    """The keywords of ``from_log`` and ``pretrain``."""
+
+    n_updates: int | None
+    residual_pessimism: float
+    progress_bar: bool
+
+    @classmethod
+    def checked(cls, n_updates: float | None, residual_pessimism: float, progress_bar: bool) -> "Effort":
+        count = None if n_updates is None else check_count("n_updates", n_updates)
+        return cls(count, check_range("residual_pessimism", residual_pessimism, 0, 1e30), progress_bar)
+
+
 def survey_of(log: Any) -> Survey:
     return Survey(check_log(read_log(log)))
+
+
+def model_for(cls: Any, survey: Survey, arguments: dict[str, Any]) -> Any:
+    """An untrained model of the class ``cls``, with the log's spaces and columns."""
+    log = survey.runs.log
+    model = cls._for_spaces(log.observation_space, action_space_of(log), **arguments)
+    _check_can_learn(model)
+    model._spaces_from_log, model._columns = True, columns_of(log)
+    return model
+
+
+def _check_can_learn(model: Any) -> None:
+    own_buffer = model.replay_buffer_class in (None, TransitionBuffer) and not model.optimize_memory_usage
+    if not (model.policy.normalize and own_buffer):
+        raise ValueError("A log needs normalize=True, and the default replay buffer without optimize_memory_usage")
 
 
 def survey_for(model: Any, log: Any) -> Survey:
@@ -62,12 +90,7 @@ def survey_for(model: Any, log: Any) -> Survey:
         )
     if model.get_vec_normalize_env() is not None:
         raise ValueError(NO_NORMALIZER)
-    if (
-        not model.policy.normalize
-        or model.optimize_memory_usage
-        or model.replay_buffer_class not in (None, TransitionBuffer)
-    ):
-        raise ValueError("pretrain() needs normalize=True, and the default replay buffer without optimize_memory_usage")
+    _check_can_learn(model)
     check_log(log := read_log(log))
     if model._spaces_from_log:
         check_same_columns(log, model._columns)
@@ -79,17 +102,15 @@ def choices_for(survey: Survey, action_space: spaces.Space) -> dict[str, Any]:
     return {"gamma": GAMMA, "memory": survey.memory, "action_levels": levels_for(survey.runs.log, action_space)}
 
 
-def train(
-    model: Any, survey: Survey, n_updates: float | None, residual_pessimism: float, progress_bar: bool
-) -> tuple[Stage, list[str]]:
+def train(model: Any, survey: Survey, effort: Effort) -> tuple[Stage, list[str]]:
     """Fill the model's buffer with the log, and train it. Return the stage that it keeps, and the reasons."""
     log, policy = survey.runs.log, model.policy
-    residual_pessimism = check_range("residual_pessimism", residual_pessimism, 0, 1e30)
-    default = min(max(1.2 * len(log), _FEWEST_UPDATES), _MOST_UPDATES)
-    total = default if n_updates is None else check_count("n_updates", n_updates)
+    if effort.residual_pessimism and model.gate is None:
+        raise ValueError(f"residual_pessimism needs a potential, and {type(model).__name__} has none: use HFPS")
+    total = effort.n_updates or min(max(1.2 * len(log), _FEWEST_UPDATES), _MOST_UPDATES)
     stages, reasons = STAGES, [f"The log showed that {_remembered(survey)} helped to predict what came next."]
     if survey.can_only_imitate:
-        warnings.warn(ONLY_IMITATION, stacklevel=3)
+        warnings.warn(ONLY_IMITATION, stacklevel=4)
         stages, reasons = (STAGES[0]._replace(conservatism=STAGES[0].td_clip),), [*reasons, ONLY_IMITATION]
     rounds = [max(round(total * stage.share / _ROUND), 1) for stage in stages]
 
@@ -98,10 +119,10 @@ def train(
     states, rng = _states(model, survey), np.random.default_rng(np.random.randint(2**31))
     weights, returns, estimates = [], [], []
     with tqdm(
-        total=_ROUND * sum(rounds), desc="Learning from the log", unit=" updates", disable=not progress_bar
+        total=_ROUND * sum(rounds), desc="Learning from the log", unit=" updates", disable=not effort.progress_bar
     ) as bar:
         for stage, n_rounds in zip(stages, rounds, strict=True):
-            with _settings(model, stage, residual_pessimism):
+            with _settings(model, stage, effort.residual_pessimism):
                 batches = minibatches(model._experience(), model.gamma, stage.n_steps, model.batch_size, rng)
                 for done in range(n_rounds):
                     model._update_on(islice(batches, _ROUND), _RATE * (1 - done / n_rounds))
@@ -121,7 +142,7 @@ def train(
         {"updates": _ROUND * sum(rounds[: i + 1]), "value": e.value, "interval": list(e.interval), "chosen": i == best}
         for i, e in enumerate(estimates)
     ]
-    model._columns = model._columns if model._spaces_from_log or log.from_environment else columns_of(log)
+    model._columns = model._columns or (None if log.from_environment else columns_of(log))
     _start_gently(model, stages[best])
     if len(stages) > 1:
         why = (
