@@ -132,11 +132,10 @@ class HodgeActorCritic(ReplayAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        if self.importance_clip is not None and not issubclass(
-            self.replay_buffer_class or BehaviourBuffer, BehaviourBuffer
-        ):
+        kind = self.replay_buffer_class or BehaviourBuffer
+        if self.importance_clip is not None and not issubclass(kind, BehaviourBuffer):
             warnings.warn(
-                f"{self.replay_buffer_class.__name__} does not store the actions' probabilities, so there are no "
+                f"{kind.__name__} does not store the actions' probabilities, so there are no "
                 "importance weights. Keep buffer_size small, and pass importance_clip=None to silence this",
                 stacklevel=3,
             )

@@ -26,6 +26,11 @@ class HuberDQN(HFPS):
         # Clipping the TD error at 1 gives the gradient of the Huber loss.
         super().__init__(*args, **kwargs, td_clip=1.0, potential_steps=0)
 
+    def _check_hyperparameters(self) -> None:
+        super()._check_hyperparameters()
+        if self.potential_steps:  # Only `load` can set it.
+            raise ValueError(f"{type(self).__name__} has no potential, so potential_steps must be 0: use HFPS")
+
     @classmethod
     def _argument_names(cls) -> set[str]:
         return super()._argument_names() - (_GATE_ARGUMENTS - inspect.signature(cls.__init__).parameters.keys())

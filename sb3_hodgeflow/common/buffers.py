@@ -1,5 +1,6 @@
 """Replay of transitions. Saved buffers record this module's path."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -63,7 +64,9 @@ class TransitionBuffer(ReplayBuffer):
         gamma: float = 0.99,
     ) -> None:
         rows = max(buffer_size // n_envs, 2 if optimize_memory_usage else 1)
-        BaseBuffer.__init__(self, rows, observation_space, action_space, device, n_envs)
+        # SB3 miscounts or refuses discrete actions with several axes.
+        BaseBuffer.__init__(self, rows, observation_space, spaces.Discrete(1), device, n_envs)
+        self.action_space, self.action_dim = action_space, math.prod(action_space.shape or ())
         self.format_version = BUFFER_FORMAT
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
@@ -258,15 +261,15 @@ class TransitionBuffer(ReplayBuffer):
             map_observations(
                 lambda ours, theirs: np.copyto(ours[:count], theirs[rows]), storage[name], vars(source)[name]
             )
-        self.pos, self.full, self.n_added = count % self.buffer_size, count == self.buffer_size, count
+        self.pos, self.full = count % self.buffer_size, count == self.buffer_size
+        self.n_added = getattr(source, "n_added", count)
 
         cells = (rows[:, None] * self.n_envs + np.arange(self.n_envs)).ravel()
         if isinstance(source, TransitionBuffer):
             after = source.observations_after(cells)
             for key, kept in source.summaries.items():
-                self.summaries[key] = Summaries(self._allocate(kept.values.shape[2:], np.float64))
+                self.summaries[key] = Summaries(self._allocate(kept.values.shape[2:], np.float64), kept.n_rows)
                 self.summaries[key].values[:count] = kept.values[rows]
-                self.summaries[key].n_rows = max(count - (source.n_added - kept.n_rows), 0)
         elif source.optimize_memory_usage:
             after = take(source.observations, (cells + self.n_envs) % source.dones.size)
         else:

@@ -50,9 +50,8 @@ class Experience:
             waiting = buffer.n_added - self.summaries.n_rows
         if self.scaling is not None and buffer.n_added - self._counted > patience:
             self._count(gamma)
-        lost = self._history if buffer.full else 0  # Their past has been overwritten.
-        if lost >= count:
-            raise ValueError(f"buffer_size is too small for a memory of {lost} steps in {buffer.n_envs} environment(s)")
+        # The oldest rows' past has been overwritten, here or in the smaller buffer that they came from.
+        lost = min(self._history, count - 1) if buffer.full or buffer.n_added > count else 0
         usable = max(count - lost - (waiting + n_steps if waiting else 0), 1)
         first = oldest + lost if lost or buffer.optimize_memory_usage else 0
         return Span(first, usable, oldest, (buffer.pos - 1) % buffer.buffer_size)

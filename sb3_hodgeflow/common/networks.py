@@ -21,8 +21,8 @@ def dueling_values(outputs: th.Tensor) -> th.Tensor:
 
 
 def checked(q_values: th.Tensor) -> th.Tensor:
-    """Refuse Q-values that are not finite. An exported graph cannot raise, so it goes without the check."""
-    if not (th.jit.is_tracing() or th.compiler.is_compiling()) and not q_values.isfinite().all():
+    """Refuse Q-values that are not finite, but for the −∞ that masks an action. An exported graph cannot raise."""
+    if not (th.jit.is_tracing() or th.compiler.is_compiling()) and not q_values.amax(dim=-1).isfinite().all():
         raise not_finite("Q-value")
     return q_values
 

@@ -1,6 +1,5 @@
 """Policies of the Q-learners. Saved models record this module's path."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -19,9 +18,6 @@ from sb3_hodgeflow.common.optimization import make_optimizer
 from sb3_hodgeflow.common.scaling import Scaling
 from sb3_hodgeflow.common.spaces import check_finite, describe_actions, describe_observations, has_images
 from sb3_hodgeflow.runtime.memory import MAX_WINDOW, Inputs, Memory
-
-# So many calls of predict() in a row without a state are a loop that drops it.
-_FORGETFUL_CALLS = 5
 
 
 def as_memory(memory: Any) -> Memory:
@@ -89,7 +85,6 @@ class QPolicy(DQNPolicy):
         #: Whether the networks read ``inputs``.
         self.encodes = bool(self.memory or self.normalize)
         self.inputs: Any = None
-        self._calls_without_state = 0
         if not has_images(observation_space):
             self.inputs = Inputs(describe_observations(observation_space), self.actions, self.memory)
         elif self.encodes:
@@ -166,7 +161,6 @@ class QPolicy(DQNPolicy):
         inputs = self.inputs
         rows, batched = inputs.observations.check(observation)
         if self.memory:
-            self._watch_the_state(state, episode_start)
             before = starting_state([(1, len(rows), inputs.state_width)], state, episode_start)[0][0]
             after = inputs.advance(before.astype(np.float64), rows)
             actions = self.actions.decode(self.actions.best(network(inputs.of_state(after))))
@@ -174,20 +168,6 @@ class QPolicy(DQNPolicy):
         else:
             actions = self.actions.decode(self.actions.best(network(inputs.scale(inputs.observations.encode(rows)))))
         return (actions if batched else actions.squeeze(0)), state
-
-    def _watch_the_state(self, state: Any, episode_start: Any) -> None:
-        if state is not None:
-            self._calls_without_state = min(self._calls_without_state, 0)
-        elif (episode_start is None or not np.all(episode_start)) and self._calls_without_state >= 0:
-            self._calls_without_state += 1
-            if self._calls_without_state == _FORGETFUL_CALLS:
-                self._calls_without_state = -1
-                warnings.warn(
-                    "This model has memory, but predict() keeps being called without its state, so every step looks "
-                    "like the first. Use model.controller(), or pass the state on: "
-                    "action, state = model.predict(obs, state, episode_start)",
-                    stacklevel=5,
-                )
 
     def remember(self, state: Any, actions: np.ndarray) -> Any:
         """The state after ``actions`` were taken."""

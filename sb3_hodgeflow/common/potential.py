@@ -96,7 +96,13 @@ class PotentialGate:
             gamma, ended = (part.flatten() if isinstance(part, th.Tensor) else part for part in (discounts, terminated))
 
             def differential() -> th.Tensor:
-                potential, next_potential = self.network(both).flatten().chunk(2)
+                potentials = self.network(both).flatten()
+                if len(potentials) != 2 * len(clipped):
+                    raise ValueError(
+                        f"The gate needs one TD error for each transition, and one potential for each observation. It "
+                        f"got {len(clipped)} TD errors, and {len(potentials)} potentials for s and s′ together"
+                    )
+                potential, next_potential = potentials.chunk(2)
                 return apply_differential(self.differential, potential, next_potential, gamma, ended)
 
             # K steps on mean (du − δ_clip)².

@@ -17,6 +17,9 @@ from sb3_hodgeflow.common.potential import GateStatistics
 
 State = tuple[np.ndarray, ...] | None
 
+# So many calls of predict() in a row without a state are a loop that drops it.
+_FORGETFUL_CALLS = 5
+
 
 class QStatistics(NamedTuple):
     """What one update of Q reports."""
@@ -43,6 +46,8 @@ class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
     _steps_since_target_update = 0
     _exploration_horizon = 0  # Length of the run that began the exploration schedule. Continued runs keep to it.
     _last_state: Any = None  # The memory, after the last action.
+    _calls_without_state = 0
+    _meaning: dict[str, Any] | None = None
 
     def _check_hyperparameters(self) -> None:
         super()._check_hyperparameters()
@@ -55,18 +60,35 @@ class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
     def _setup_model(self) -> None:
         super()._setup_model()
         self._create_aliases()
+        self._check_meaning()
         self.exploration_schedule = (
             LinearSchedule(self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction)
             if self.exploration_fraction > 0
             else ConstantSchedule(self.exploration_final_eps)
         )
 
+    def _check_meaning(self) -> None:
+        """``load`` must not change what the networks' inputs and outputs mean, even if their sizes still fit."""
+        policy = self.policy
+        meaning = {
+            "memory": {**vars(policy.memory), "traces": list(policy.memory.traces)},
+            "normalize": policy.normalize,
+            "action_levels": policy.actions.levels.tolist(),
+        }
+        for name, trained in (self._meaning or meaning).items():
+            if meaning[name] != trained:
+                raise ValueError(
+                    f"The networks were trained with {name}={trained}, and cannot be loaded with {meaning[name]}. "
+                    "Make a new model: it can learn from the old one's steps, with load_replay_buffer()"
+                )
+        self._meaning = meaning
+
     def _apply_overrides(self, names: set[str]) -> None:
         if {"exploration_fraction", "exploration_initial_eps", "exploration_final_eps"} & names:
             self._update_exploration_rate()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "exploration_schedule"]
+        return [*super()._excluded_save_params(), "exploration_schedule", "_calls_without_state"]
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         total_timesteps, callback = super()._setup_learn(*args, **kwargs)
@@ -102,11 +124,27 @@ class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
 
         An agent with memory takes ``state`` and ``episode_start`` as ``RecurrentPPO`` does.
         """
+        given = state
         actions, state = self._greedy(observation, state, episode_start)
+        if state is not None:
+            self._watch_the_state(given, episode_start)
         if not deterministic:
             actions = self._explore(actions, self.exploration_rate)
             state = self.policy.remember(state, actions)
         return actions, state
+
+    def _watch_the_state(self, state: State, episode_start: np.ndarray | None) -> None:
+        if state is not None:
+            self._calls_without_state = 0
+        elif not np.all(episode_start):
+            self._calls_without_state += 1
+            if self._calls_without_state == _FORGETFUL_CALLS:
+                warnings.warn(
+                    "This model has memory, but predict() keeps being called without its state, so every step looks "
+                    "like the first. Use model.controller(), or pass the state on: "
+                    "action, state = model.predict(obs, state, episode_start)",
+                    stacklevel=3,
+                )
 
     def _greedy(self, observation: Any, state: State, episode_start: np.ndarray | None) -> tuple[np.ndarray, State]:
         return self.policy.predict(observation, state, episode_start, deterministic=True)

@@ -11,7 +11,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_hodgeflow.common.buffers import BUFFER_FORMAT, TransitionBuffer, Transitions
-from sb3_hodgeflow.common.spaces import layout
+from sb3_hodgeflow.common.spaces import layout, map_observations
 
 
 def as_transitions(samples: Any, gamma: float) -> Transitions:
@@ -87,9 +87,26 @@ def _check_fits(loaded: Any, own: ReplayBuffer) -> None:
             f"The replay buffer was filled by {loaded.n_envs} environment(s), and the model has n_envs={own.n_envs}. "
             f"Load the model with {loaded.n_envs}, or go on without the buffer"
         )
-    for name in ("observation_space", "action_space"):
-        if layout(getattr(loaded, name)) != layout(getattr(own, name)):
+    # A Box's bounds do not matter to stored observations, but they give stored actions their meaning.
+    for name, meaning in (("observation_space", layout), ("action_space", lambda space: space)):
+        if meaning(getattr(loaded, name)) != meaning(getattr(own, name)):
             raise ValueError(
                 f"The replay buffer's {name} is {getattr(loaded, name)}, and the model's is {getattr(own, name)}: "
-                "the shapes do not fit. Use the same environment and wrappers as the run that saved it"
+                "they do not fit. Use the same environment and wrappers as the run that saved it"
             )
+    if isinstance(own, TransitionBuffer):
+        _check_whole(loaded, own)
+
+
+def _check_whole(loaded: ReplayBuffer, own: TransitionBuffer) -> None:
+    """A copy would broadcast an array of the wrong shape, and a negative position would wrap around."""
+    rows = (loaded.buffer_size, loaded.n_envs)
+    arrays = {name: getattr(own, name) for name in ("observations", "actions", "rewards", "dones", "timeouts")}
+    if not loaded.optimize_memory_usage:
+        arrays["next_observations"] = own.observations
+    for name, ours in arrays.items():
+        shape = map_observations(np.shape, getattr(loaded, name, None))
+        if shape != (expected := map_observations(lambda part: rows + part.shape[2:], ours)):
+            raise ValueError(f"The replay buffer is damaged: its {name} have shape {shape}, not {expected}")
+    if not 0 <= loaded.pos < loaded.buffer_size:
+        raise ValueError(f"The replay buffer is damaged: pos is {loaded.pos}, and it has {loaded.buffer_size} rows")

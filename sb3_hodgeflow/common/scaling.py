@@ -10,7 +10,7 @@ from sb3_hodgeflow.runtime.memory import Inputs
 
 # Networks learn well within these sizes, and fail far outside them.
 _SMALLEST_INPUT, _LARGEST_INPUT, _SMALLEST_REWARD, _LARGEST_REWARD = 1e-3, 100.0, 1e-3, 300.0
-FIX = "Pass normalize=True, which keeps the statistics in the model"
+FIX = "Pass normalize=True, which keeps the statistics in the model (with images or HER, use VecNormalize)"
 
 
 def _merge(moments: np.ndarray, values: np.ndarray) -> None:
@@ -75,6 +75,8 @@ def warn_of_scale(numbers: np.ndarray, rewards: np.ndarray) -> bool:
         problem = f"Column {sizes.argmax()} of the observation is about {sizes.max():.3g} in size"
     elif 0 < spreads.max(initial=0) < _SMALLEST_INPUT:
         problem = f"The observations vary by only about {spreads.max():.3g}"
+    elif len(faint := np.flatnonzero((spreads > 0) & (sizes < _SMALLEST_INPUT / 10))):
+        problem = f"Column {faint[0]} of the observation is about {sizes[faint[0]]:.3g} in size"
     elif len(paid) and not _SMALLEST_REWARD <= paid.mean() <= _LARGEST_REWARD:
         problem = f"The rewards are about {paid.mean():.3g} in size"
     else:

@@ -13,6 +13,7 @@ from sb3_hodgeflow._checks import check_count
 from sb3_hodgeflow.runtime.spaces import Actions, Observations
 
 MAX_LEVELS = 10_000
+_NO_BOUND = 1e30  # Environments write the largest float for infinity.
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -66,12 +67,20 @@ def describe_actions(space: Any, action_levels: Any = 7) -> Actions:
     if continuous:
         low, high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
         counts = [check_count("action_levels", count, 2) for count in np.ravel(action_levels).tolist()]
+        if np.abs([low, high]).max() > _NO_BOUND:
+            raise ValueError(f"The bounds of {space} are too wide for levels. Declare the actuators' limits as bounds")
         if len(counts) not in (1, size) or max(counts) > MAX_LEVELS:
             raise ValueError(
                 f"action_levels must be one count of at most {MAX_LEVELS}, or {size} of them, got {action_levels!r}"
             )
         distinct = np.where(high > low, np.inf, 1) if space.dtype.kind == "f" else high - low + 1
         levels = np.minimum(counts, distinct)
+        rounding = np.spacing(np.maximum(-low, high).astype(np.float32))  # Replay stores them in single precision.
+        if space.dtype == np.float64 and (high - low < 2 * rounding * (levels - 1)).any():
+            raise ValueError(
+                f"The bounds of {space} are too close together, for their size, to tell its levels apart. "
+                "Use gymnasium.wrappers.RescaleAction(env, -1, 1)"
+            )
     elif isinstance(space, spaces.MultiBinary):
         low, high, levels = np.zeros(size), np.ones(size), np.full(size, 2)
     else:
