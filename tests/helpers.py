@@ -1,5 +1,9 @@
 """Small environments and shortcuts that the algorithm tests share."""
 
+import io
+import warnings
+from contextlib import contextmanager
+
 import gymnasium as gym
 import numpy as np
 import torch as th
@@ -68,6 +72,28 @@ def make(name, env=None, policy="Mlp", **kwargs):
     policy_kwargs |= kwargs.pop("policy_kwargs", {})
     algorithm = getattr(sb3_hodgeflow, name)
     return algorithm(f"{policy}Policy", env or Noise(), policy_kwargs=policy_kwargs, **(settings | kwargs))
+
+
+def reload(model, *args, **kwargs):
+    file = io.BytesIO()
+    model.save(file)
+    file.seek(0)
+    return type(model).load(file, *args, device="cpu", **kwargs)
+
+
+def copy_buffer(source, target):
+    file = io.BytesIO()
+    source.save_replay_buffer(file)
+    file.seek(0)
+    target.load_replay_buffer(file)
+    return target
+
+
+@contextmanager
+def no_warnings():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        yield
 
 
 class Recorder(KVWriter):

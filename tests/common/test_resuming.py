@@ -1,9 +1,8 @@
 """Saving, loading and resuming, for every algorithm."""
 
 import contextlib
-import io
+import os
 import pickle
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,28 +14,25 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_hodgeflow
-from sb3_hodgeflow import HFPS, DoubleDQN
-from tests.helpers import FEEDFORWARD, RECURRENT, Counter, Noise, assert_same, make, snapshot
+from sb3_hodgeflow import HFPS, DoubleDQN, Memory
+from tests.helpers import (
+    FEEDFORWARD,
+    RECURRENT,
+    Counter,
+    Noise,
+    assert_same,
+    copy_buffer,
+    make,
+    no_warnings,
+    reload,
+    snapshot,
+)
 
 every = pytest.mark.parametrize("name", [*FEEDFORWARD, *RECURRENT, "HodgeActorCritic"])
 each_family = pytest.mark.parametrize("name", ["HFPS", "RecurrentHFPS", "HodgeActorCritic"])
 each_q_family = pytest.mark.parametrize("name", ["HFPS", "RecurrentHFPS"])
 FIXTURES = Path(__file__).parent / "fixtures"
-
-
-def reload(model, *args, **kwargs):
-    file = io.BytesIO()
-    model.save(file)
-    file.seek(0)
-    return type(model).load(file, *args, device="cpu", **kwargs)
-
-
-def copy_buffer(source, target):
-    file = io.BytesIO()
-    source.save_replay_buffer(file)
-    file.seek(0)
-    target.load_replay_buffer(file)
-    return target
+VALVES, STREAM = spaces.Box(0, 100, (2,)), [np.float32([t % 4, t * t % 6]) for t in range(12)]
 
 
 def settings(model):
@@ -47,8 +43,7 @@ def settings(model):
 @every
 def test_nothing_drifts(name):
     model = make(name, gamma=0.9, learning_rate="lin_0.01").learn(30)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
+    with no_warnings():
         loaded = reload(reload(model), Noise())
     assert settings(loaded) == settings(model)
     assert_same(snapshot(loaded), snapshot(model))
@@ -116,8 +111,7 @@ def test_resuming_without_the_buffer_warns_and_refills(name):
     with pytest.warns(UserWarning, match="empty replay buffer"):
         resumed.learn(24, reset_num_timesteps=False)
     assert resumed._n_updates - model._n_updates == 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
+    with no_warnings():
         whole = copy_buffer(model, reload(model, Noise())).learn(24, reset_num_timesteps=False)
     assert whole._n_updates - model._n_updates == 6
 
@@ -130,8 +124,7 @@ def test_lost_normalisation_statistics_warn(name):
         reload(model, Noise())
     with pytest.warns(UserWarning, match="fresh"):
         reload(model).set_env(VecNormalize(make_vec_env(Noise)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
+    with no_warnings():
         reload(model, env)
 
 
@@ -256,3 +249,123 @@ def test_files_of_format_1_still_open(name):
     assert model.replay_buffer.observations_after(np.arange(20)).tolist() == [[t // 5, t % 5 + 1] for t in range(20)]
     model.learn(8, reset_num_timesteps=False)
     assert (model.gamma, model.num_timesteps, model._n_updates) == (0.9, 28, 5)
+
+
+def test_files_of_format_2_still_open():
+    """They hold `format_2_model()`, and what its controller did on `STREAM`. Never write them again."""
+    model = HFPS.load(FIXTURES / "HFPS-2.zip", Counter(action_space=VALVES), device="cpu")
+    model.load_replay_buffer(FIXTURES / "HFPS-2.pkl")
+    with np.load(FIXTURES / "HFPS-2.npz") as file:
+        stored = dict(file)
+    np.testing.assert_equal(list(map(model.controller(), STREAM)), list(stored.pop("actions")))
+    np.testing.assert_equal({key: value.numpy() for key, value in snapshot(model).items()}, stored)
+    assert (model.memory, model.action_levels, model.exploration_hold) == (Memory(2, (4,), True), [3, 5], 3)
+    assert model.replay_buffer.observations_after(np.arange(20)).tolist() == [[t // 5, t % 5 + 1] for t in range(20)]
+    (summaries,) = model.replay_buffer.summaries.values()
+    assert summaries.values[5:8, 0, [1, 4]].tolist() == [[1, 1], [1.75, 1], [2.3125, 1]]  # A trace, and the episode.
+    model.learn(8, reset_num_timesteps=False)
+    assert (model.num_timesteps, model._n_updates) == (28, 5)
+
+
+def format_2_model():
+    options = {"memory": Memory(2, (4,), True), "normalize": True, "action_levels": [3, 5], "exploration_hold": 3}
+    policy_kwargs = {"layer_norm": True, "dueling": True}
+    return make("HFPS", Counter(action_space=VALVES), buffer_size=32, policy_kwargs=policy_kwargs, **options).learn(20)
+
+
+@each_family
+def test_numpy_numbers_in_an_optimiser_load(name):
+    numbers = {"optimizer_kwargs": {"eps": np.float32(1e-5)}}
+    model = make(name, learning_rate=lambda left: 1e-3 * np.cos(1 - left), policy_kwargs=numbers).learn(20)
+    assert_same(snapshot(reload(model)), snapshot(model))
+
+
+def test_a_file_that_was_saved_with_a_numpy_learning_rate_opens():
+    """Release 0.1.0 wrote it, after 20 steps with the rate 1e-3 cos(1 − left), and could not open it."""
+    path = FIXTURES / "HFPS-1-numpy-rate.zip"
+    model = HFPS.load(path, device="cpu")
+    assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(1e-3 * np.cos(1))
+    other = make("HFPS", Counter())
+    other.set_parameters(str(path))
+    assert_same(snapshot(other), snapshot(model))
+
+
+@each_family
+def test_a_buffer_loads_after_the_old_one_was_dropped(name):
+    source, target = make(name).learn(16), make(name)
+    target.replay_buffer = None
+    assert copy_buffer(source, target).replay_buffer.size() == 16
+
+
+@pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.999])
+def test_a_truncated_buffer_file_is_named(kept, tmp_path):
+    model, path = make("HFPS").learn(12), tmp_path / "steps.pkl"
+    model.save_replay_buffer(path)
+    os.truncate(path, int(path.stat().st_size * kept))
+    with pytest.raises(ValueError, match=r"steps\.pkl is damaged"):
+        model.load_replay_buffer(path)
+    assert model.replay_buffer.size() == 12
+
+
+@each_family
+@pytest.mark.parametrize(
+    ("attribute", "damage"),
+    [
+        ("rewards", lambda rewards: rewards[:5]),
+        ("observations", lambda observations: observations[..., :1]),
+        ("actions", lambda actions: None),
+        ("pos", lambda _: 400),
+        ("pos", lambda _: -4),
+    ],
+)
+def test_a_damaged_buffer_is_refused_at_the_load(name, attribute, damage):
+    source, target = make(name), make(name)
+    setattr(source.replay_buffer, attribute, damage(getattr(source.replay_buffer, attribute)))
+    with pytest.raises(ValueError, match=f"replay buffer is damaged.*{attribute}"):
+        copy_buffer(source, target)
+
+
+@pytest.mark.parametrize("name", ["HFPS", "HodgeActorCritic"])
+def test_a_buffer_whose_actions_have_other_bounds_is_refused(name):
+    source, target = (make(name, Noise(action_space=spaces.Box(-limit, limit))) for limit in (9, 1))
+    with pytest.raises(ValueError, match=r"action_space is Box\(-9"):
+        copy_buffer(source, target)
+
+
+def test_the_next_save_clears_what_killed_saves_left(tmp_path):
+    left = [".model.zip.0123abcd.partial", ".model.zip.0123abcd-999999999.partial"]
+    kept = [f".model.zip.0123abcd-{os.getpid()}.partial", ".other.zip.0123abcd.partial", ".model.zip.notes.partial"]
+    for name in left + kept:
+        (tmp_path / name).touch()
+    make("HFPS").save(tmp_path / "model")
+    assert {path.name for path in tmp_path.iterdir()} == {"model.zip", *kept}
+
+
+@each_family
+def test_a_saved_buffer_is_as_large_as_its_content(name):
+    options = {"memory": Memory(traces=(8,))} if name == "HFPS" else {}
+    buffer = make(name, buffer_size=1e5, **options).learn(20).replay_buffer
+    assert len(pickle.dumps(buffer)) < 20_000
+    assert pickle.loads(pickle.dumps(buffer)).rewards.shape == (100_000, 1)
+
+
+@each_family
+def test_a_buffer_goes_into_a_larger_one_oldest_first_and_in_bulk(name, monkeypatch):
+    source = make(name, Counter(), buffer_size=12).learn(32)
+    monkeypatch.setattr(type(source.replay_buffer), "add", None)
+    buffer = copy_buffer(source, make(name, Counter(), buffer_size=1000)).replay_buffer
+    steps = range(21 if name == "RecurrentHFPS" else 20, 32)
+    assert (buffer.buffer_size, buffer.size()) == (1000, len(steps))
+    assert buffer.observations_after(np.arange(len(steps))).tolist() == [[t // 5, t % 5 + 1] for t in steps]
+
+
+@each_family
+def test_a_model_that_only_predicts_allocates_no_buffer(name):
+    model = reload(make(name), Noise())
+    model.predict(np.zeros(3))
+    assert "replay_buffer" not in vars(model)
+
+
+def test_a_baseline_cannot_be_given_a_potential_at_the_load():
+    with pytest.raises(ValueError, match="DoubleDQN has no potential"):
+        reload(make("DoubleDQN"), potential_steps=1)

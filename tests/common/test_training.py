@@ -2,9 +2,11 @@
 
 import inspect
 import math
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 import torch as th
 from gymnasium import spaces
@@ -17,7 +19,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from sb3_hodgeflow import HFPS
-from tests.helpers import FEEDFORWARD, RECURRENT, Counter, Noise, assert_same, make, record_logs, snapshot
+from sb3_hodgeflow.common.optimization import GuardedSteps
+from tests.helpers import FEEDFORWARD, RECURRENT, Counter, Noise, assert_same, make, no_warnings, record_logs, snapshot
 
 every = pytest.mark.parametrize("name", [*FEEDFORWARD, *RECURRENT, "HodgeActorCritic"])
 each_family = pytest.mark.parametrize("name", ["HFPS", "RecurrentHFPS", "HodgeActorCritic"])
@@ -55,13 +58,43 @@ def test_whole_number_floats_and_the_same_seed_twice(name):
 def test_observation_spaces_and_shifted_actions(name, policy, space):
     actions = spaces.Discrete(3, start=-1)
     options = {} if name == "HodgeActorCritic" else {"n_steps": 2}
-    model = make(name, make_vec_env(lambda: Noise(space, actions), 2), policy, **options)
-    before = snapshot(model)
+    tanh = {"activation_fn": th.nn.Tanh}  # No unit is dead.
+    model = make(name, make_vec_env(lambda: Noise(space, actions), 2), policy, policy_kwargs=tanh, **options)
+    before = {key: value.clone() for key, value in model.policy.named_parameters() if "weight" in key}
     model.learn(32)
-    assert any(not th.equal(value, before[key]) for key, value in snapshot(model).items() if key in before)
+    assert [key for key, value in before.items() if th.equal(value, model.policy.get_parameter(key))] == []
+    assert set(model.replay_buffer.actions[:16].flat) == {-1, 0, 1}
     for deterministic in (True, False):
         action, _ = model.predict(space.sample(), deterministic=deterministic)
         assert action.shape == () and actions.contains(action)
+
+
+class Echo(gym.Env):
+    """Shows a symbol from −1 to 1, and pays for the action that equals it."""
+
+    observation_space, action_space = spaces.Discrete(3, start=-1), spaces.Discrete(3, start=-1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.symbol = self.np_random.integers(-1, 2)
+        return self.symbol, {}
+
+    def step(self, action):
+        return self.symbol, float(action == self.symbol), True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("HFPS", {"fused": True}),
+        ("HFPS", {"fused": False}),
+        ("DRQN", {}),
+        ("HodgeActorCritic", {"actor_learning_rate": 0.03, "train_freq": 4}),
+    ],
+)
+def test_shifted_symbols_and_actions_are_learned(name, options):
+    model = make(name, Echo(), learning_rate=0.03, batch_size=32, learning_starts=40, **options).learn(200)
+    assert model.predict(np.array([-1, 0, 1]), deterministic=True)[0].tolist() == [-1, 0, 1]
 
 
 @pytest.mark.parametrize("name", RECURRENT)
@@ -134,12 +167,13 @@ def test_target_updates_count_environment_steps_whatever_train_freq_is(name):
 
 
 @pytest.mark.parametrize("fused", [True, False])
-def test_soft_target_update(fused):
-    model = make("HFPS", tau=0.25, fused=fused)
+@pytest.mark.parametrize(("tau", "expected"), [(0.25, 7.0), (0, 8.0)])
+def test_soft_target_update(fused, tau, expected):
+    model = make("HFPS", tau=tau, fused=fused)
     model.q_net.q_net[0].bias.data.fill_(4.0)
     model.q_net_target.q_net[0].bias.data.fill_(8.0)
     model._update_target()
-    assert model.q_net_target.q_net[0].bias.tolist() == [7.0] * 8
+    assert model.q_net_target.q_net[0].bias.tolist() == [expected] * 8
 
 
 class Normalised(BaseFeaturesExtractor):
@@ -205,10 +239,13 @@ def test_tags_are_logged_when_episodes_never_end(name):
     assert [step for step, values in dumps if "hodge/residual_norm" in values] == [1000, 2000]
 
 
-@each_family
-def test_a_buffer_larger_than_memory_warns(name):
-    with pytest.warns(UserWarning, match="Lower buffer_size"):
-        make(name, Noise(spaces.Box(-1, 1, (1_000_000,))), buffer_size=200_000, policy_kwargs={"net_arch": [1]})
+@pytest.mark.parametrize(("name", "gigabytes"), [("HFPS", 802), ("RecurrentHFPS", 407), ("HodgeActorCritic", 802)])
+def test_a_buffer_larger_than_memory_warns(name, gigabytes, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=16e9))
+    with pytest.warns(UserWarning, match=f"needs {gigabytes}.* 16.0 GB is available. Lower buffer_size"):
+        make(name, Noise(spaces.Box(-1, 1, (1000,))), buffer_size=1e8)  # 4,000 bytes, once or twice, and 20 to 76 more.
+    with no_warnings():
+        make(name, Noise(spaces.Box(-1, 1, (1000,))), buffer_size=1e6)
 
 
 class Breaks(Counter):
@@ -287,6 +324,93 @@ def test_a_single_environment_steps_as_in_sb3s_vector_environment():
     for step in runs[0][1:]:
         step[3][0].pop("episode", None)
     np.testing.assert_equal(*runs)
+
+
+class OneArray(DummyVecEnv):
+    def _obs_from_buf(self):
+        return self.buf_obs[None] if None in self.buf_obs else dict(self.buf_obs)
+
+
+@each_family
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_vector_environment_that_reuses_its_array(name, keyed):
+    def counter():
+        space = spaces.Dict(x=Counter().observation_space)
+        return gym.wrappers.TransformObservation(Counter(), lambda x: {"x": x}, space) if keyed else Counter()
+
+    buffer = make(name, OneArray([counter]), "MultiInput" if keyed else "Mlp").learn(16).replay_buffer
+    before, after = (
+        part["x"] if keyed else part for part in (buffer.observations, buffer.observations_after(np.r_[:12]))
+    )
+    assert before[:12, 0].tolist() == [[t // 5, t % 5] for t in range(12)]
+    assert after.tolist() == [[t // 5, t % 5 + 1] for t in range(12)]
+
+
+class Shrinks(Counter):
+    def __init__(self, at):
+        super().__init__()
+        self.at = at
+
+    def observe(self):
+        return super().observe()[: 1 if (self.episode, self.t) == self.at else 2]
+
+
+@each_family
+@pytest.mark.parametrize("n_envs", [None, 2])
+@pytest.mark.parametrize("at", [(0, 0), (0, 3), (0, 5), (1, 0)])
+def test_a_wrongly_shaped_observation_is_not_broadcast(name, n_envs, at):
+    env = make_vec_env(lambda: Shrinks(at), n_envs) if n_envs else Shrinks(at)
+    with pytest.raises(ValueError, match=r"shape \(1,\).*\(2,\)"):
+        make(name, env).learn(20)
+
+
+@each_family
+@pytest.mark.parametrize("reward", [np.ones(2), [1.0, 2.0]])
+@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: DummyVecEnv([lambda: env])])
+def test_a_vector_reward(name, reward, wrap):
+    with pytest.raises(ValueError, match="Rewards must be scalars"):
+        make(name, wrap(gym.wrappers.TransformReward(Counter(), lambda _: reward))).learn(20)
+
+
+@every
+def test_a_misspelt_argument_names_the_class_and_the_nearest(name):
+    with pytest.raises(TypeError, match=f"^{name} has no argument 'learning_rat'. Did you mean 'learning_rate'"):
+        make(name, learning_rat=0.1)
+
+
+def test_a_subclass_may_take_keywords_of_its_own():
+    class Mine(HFPS):
+        def __init__(self, *args, **kwargs):
+            self.colour = kwargs.pop("colour")
+            super().__init__(*args, **kwargs)
+
+    assert Mine("MlpPolicy", Noise(), colour="red").colour == "red"
+
+
+def test_an_argument_of_the_policy_is_sent_to_policy_kwargs():
+    with pytest.raises(TypeError, match=r"'layer_norm'.*policy_kwargs"):
+        make("HFPS", layer_norm=True)
+
+
+def test_a_baseline_refuses_the_arguments_of_the_gate():
+    with pytest.raises(TypeError, match="DuelingDQN has no argument 'topo_weight'"):
+        make("DuelingDQN", topo_weight=0.1)
+
+
+@pytest.mark.parametrize("obeyed", [True, False])
+def test_clipping_and_the_guard_hold_where_fused_adam_ignores_its_flags(obeyed, monkeypatch):
+    weight = th.nn.Parameter(th.zeros(2))
+    optimizer = th.optim.Adam([weight], 0.1, fused=True)
+    if not obeyed:  # As on MPS.
+        monkeypatch.setattr("sb3_hodgeflow.common.optimization._GUARDED_DEVICES", ())
+        optimizer.register_step_pre_hook(lambda adam, *_: vars(adam).update(grad_scale=None, found_inf=None))
+    steps = GuardedSteps(max_grad_norm=1.0)
+    steps.step(optimizer, weight @ th.tensor([30.0, 40.0]), "network")
+    assert optimizer.state[weight]["exp_avg"].tolist() == pytest.approx([0.06, 0.08])
+    with pytest.raises(ValueError, match="gradient of the network is not finite"):
+        steps.step(optimizer, weight.sum() * math.nan, "network")
+        steps.finish()
+    assert weight.tolist() == pytest.approx([-0.1, -0.1])
 
 
 @pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA device")

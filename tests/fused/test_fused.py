@@ -1,5 +1,7 @@
 import copy
 import io
+import signal
+import time
 
 import numpy as np
 import pytest
@@ -13,8 +15,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_hodgeflow import HFPS
+from sb3_hodgeflow import HFPS, Memory
 from sb3_hodgeflow.hfps import MlpPolicy
+from tests.forked import python
 from tests.helpers import FEEDFORWARD, Noise, assert_same, make, record_logs, snapshot
 
 CLOSE = {"rtol": 1e-3, "atol": 2e-5}
@@ -22,6 +25,19 @@ CLOSE = {"rtol": 1e-3, "atol": 2e-5}
 STEADY_ADAM = {"optimizer_kwargs": {"eps": 1e-3, "betas": (0.8, 0.99)}}
 SPACES = [spaces.Box(-2, 2, (3,)), spaces.Box(-2, 2, (2, 2), np.float64), spaces.Discrete(4, start=-1)]
 SPACES += [spaces.MultiDiscrete([2, 3], start=[1, -1]), spaces.MultiBinary(3)]
+SPACES += [spaces.Box(0, 9, (2,), dtype) for dtype in (np.uint8, np.int16, np.int32)]
+SPACES += [spaces.Dict(level=spaces.Box(-1, 3, (2,)), mode=spaces.Discrete(3, start=1), open=spaces.MultiBinary(1))]
+ACTIONS = [spaces.Discrete(3, start=2), spaces.Box(np.float32([0, -5]), np.float32([100, -4])), spaces.MultiBinary(2)]
+ACTIONS += [spaces.MultiDiscrete([2, 4], start=[1, -1]), spaces.Box(0, 10, (1,), np.int64)]
+OPTIONS = {
+    "memory": st.sampled_from([None, 1, 3, Memory(traces=(2, 9)), Memory(first=True), Memory(2, (3,), True)]),
+    "normalize": st.booleans(),
+    "action_levels": st.sampled_from([2, 7]),
+    "exploration_hold": st.sampled_from([1, 5]),
+    "buffer_size": st.sampled_from([22, 400]),
+    "optimize_memory_usage": st.sampled_from([False, False, False, True]),
+}
+OFFLINE = {"_conservatism": st.sampled_from([0, 0.3]), "_residual_pessimism": st.sampled_from([0, 0.4])}
 HODGE = {
     "potential_steps": st.integers(0, 3),
     "differential": st.sampled_from(["plain", "de_rham", "bellman"]),
@@ -44,27 +60,35 @@ POLICY = {
     "net_arch": st.lists(st.integers(2, 9), max_size=3),
     "activation_fn": st.sampled_from([th.nn.ReLU, th.nn.Tanh]),
     "dueling": st.booleans(),
+    "layer_norm": st.booleans(),
 }
 
 
-@settings(max_examples=80)
+@pytest.mark.filterwarnings("ignore:.*normalize=True")
+@settings(max_examples=60)
 @given(
     name=st.sampled_from(["HFPS"] * 3 + FEEDFORWARD),
     space=st.sampled_from(SPACES),
+    actions=st.sampled_from(ACTIONS),
     n_envs=st.integers(1, 2),
-    normalize=st.booleans(),
-    shared=st.fixed_dictionaries(SHARED),
+    vec_normalize=st.sampled_from([False, False, False, True]),
+    shared=st.fixed_dictionaries(SHARED | OPTIONS),
     hodge=st.fixed_dictionaries(HODGE),
+    offline=st.fixed_dictionaries(OFFLINE),
     policy=st.fixed_dictionaries(POLICY),
 )
-def test_both_paths_give_the_same_weights_and_logs(name, space, n_envs, normalize, shared, hodge, policy):
+def test_both_paths_give_the_same_weights_and_logs(
+    name, space, actions, n_envs, vec_normalize, shared, hodge, offline, policy
+):
     results = []
     for fused in (True, False):
-        env = make_vec_env(lambda: Noise(copy.deepcopy(space), spaces.Discrete(3, start=2)), n_envs)
-        if normalize:
+        env = make_vec_env(lambda: Noise(copy.deepcopy(space), actions), n_envs)
+        if vec_normalize:
             env = VecNormalize(env, norm_obs=isinstance(space, spaces.Box))
         options = shared | (hodge if name == "HFPS" else {})
-        model = make(name, env, fused=fused, policy_kwargs=policy | STEADY_ADAM, **options)
+        kind = "MultiInput" if isinstance(space, spaces.Dict) else "Mlp"
+        model = make(name, env, kind, fused=fused, policy_kwargs=policy | STEADY_ADAM, **options)
+        vars(model).update(offline)
         record_logs(model)
         model.learn(40, log_interval=None)
         assert model.uses_fused == fused and model._n_updates >= 4
@@ -72,6 +96,33 @@ def test_both_paths_give_the_same_weights_and_logs(name, space, n_envs, normaliz
         results.append((state, dict(model.logger.name_to_value)))
     assert_same(results[0][0], results[1][0], **CLOSE)
     assert results[0][1] == pytest.approx(results[1][1], rel=1e-3, abs=1e-4)
+
+
+@settings(max_examples=20)
+@given(
+    sizes=st.lists(st.sampled_from([3, 15, 16, 17, 33, 64, 70]), min_size=5, max_size=5),
+    n_envs=st.sampled_from([1, 5, 17]),
+    policy=st.fixed_dictionaries(POLICY),
+)
+def test_both_paths_agree_at_sizes_around_the_width_of_a_vector(sizes, n_envs, policy):
+    n_inputs, n_actions, batch_size, *policy["net_arch"] = sizes
+    results, options = [], {"batch_size": batch_size, "gradient_steps": 2, "train_freq": 1, "double_q": True}
+    for fused in (True, False):
+        env = make_vec_env(lambda: Noise(spaces.Box(-2, 2, (n_inputs,)), spaces.Discrete(n_actions)), n_envs)
+        greedy = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_rate": 0.003}
+        model = make("HFPS", env, fused=fused, policy_kwargs=policy | STEADY_ADAM, **greedy, **options)
+        results.append(snapshot(model.learn(8 + 2 * n_envs)))
+    assert_same(*results, **CLOSE)
+
+
+def test_many_updates_in_one_call_are_as_many_single_ones():
+    results = []
+    for calls in ([35], [1] * 35):
+        model = make("HFPS", make_vec_env(Noise, 2), memory=2, normalize=True).learn(40)
+        for count in calls:
+            model.train(count)
+        results.append((snapshot(model), model._n_updates, dict(model.logger.name_to_value)))
+    assert_same(*results)
 
 
 def model_trains(model, key):
@@ -160,6 +211,140 @@ def test_a_deep_copy_trains_on_its_own_memory():
     trained = continued(twin)
     assert_same(snapshot(model), before)
     assert_same(continued(model), trained)
+
+
+HOOKS = {
+    "parameter": lambda model, hook: model.q_net.q_net[0].weight.register_hook(hook),
+    "accumulated": lambda model, hook: model.q_net.q_net[0].bias.register_post_accumulate_grad_hook(hook),
+    "potential": lambda model, hook: model.policy.potential_net.layers[0].weight.register_hook(hook),
+    "target": lambda model, hook: model.q_net_target.q_net[1].register_forward_pre_hook(hook),
+    "optimiser": lambda model, hook: model.policy.optimizer.register_step_post_hook(hook),
+    "potential's optimiser": lambda model, hook: model.policy.potential_optimizer.register_step_pre_hook(hook),
+}
+
+
+@pytest.mark.parametrize("register", HOOKS.values(), ids=HOOKS)
+def test_a_hook_that_a_callback_adds_is_called(register):
+    model, steps = make("HFPS"), []
+
+    def add_hook(*_):
+        if model.num_timesteps == 18:
+            assert model.uses_fused
+            register(model, lambda *_: steps.append(model.num_timesteps))
+        return True
+
+    model.learn(28, add_hook)
+    assert steps == [20, 24, 28]
+
+
+@pytest.mark.parametrize("options", [{}, {"memory": 2, "normalize": True}])
+@pytest.mark.parametrize("penalty", [-1e9, -np.inf])
+def test_a_forward_that_is_replaced_to_mask_actions_is_obeyed(options, penalty):
+    model, observations = make("HFPS", **options).learn(20), np.random.default_rng(0).normal(size=(20, 3))
+    forward = model.q_net.forward
+    for allowed in range(3):
+        mask = th.full((3,), penalty).index_fill(0, th.tensor(allowed), 0)
+        model.q_net.forward = lambda inputs, mask=mask: forward(inputs) + mask
+        assert set(model.predict(observations, None, np.ones(20), deterministic=True)[0]) == {allowed}
+        assert set(map(model.controller(), observations)) == {allowed}
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize(("activation", "options"), [(th.nn.ReLU, False), (th.nn.ReLU, True), (th.nn.Tanh, False)])
+@pytest.mark.parametrize(
+    ("part", "named"),
+    [
+        (lambda model: model.replay_buffer.observations[..., 1], "TD error"),
+        (lambda model: model.replay_buffer.next_observations[..., 1], "TD error"),
+        (lambda model: model.replay_buffer.rewards, "TD error"),
+        (lambda model: model.q_net.q_net[0].bias.data[:1], "TD error"),
+        (lambda model: model.q_net_target.q_net[-1].bias.data[1:2], "TD error"),
+        (lambda model: model.policy.potential_net.layers[0].bias.data[:1], "gradient of the potential"),
+    ],
+)
+def test_nan_is_caught_before_the_weights_are_touched(fused, activation, options, part, named):
+    policy_kwargs = {"activation_fn": activation, "layer_norm": options, "dueling": options}
+    model = make("HFPS", fused=fused, memory=2 * options, normalize=options, policy_kwargs=policy_kwargs).learn(20)
+    part(model)[:] = np.nan
+    before = snapshot(model)
+    with pytest.raises(ValueError, match=f"{named}.* not finite .* at step 20"):
+        model.train(2)
+    assert_same(snapshot(model), before, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_the_clip_hides_no_reward_that_is_not_finite(value):
+    model = make("DoubleDQN", fused=True).learn(20)
+    model.replay_buffer.rewards[:] = value
+    with pytest.raises(ValueError, match="TD error is not finite"):
+        model.train(1)
+
+
+def test_training_does_not_act_on_nan():
+    model = make("HFPS", fused=True, gradient_steps=0).learn(12)
+    model.q_net.q_net[-1].bias.data[1] = np.nan
+    with pytest.raises(ValueError, match=r"Q-value is not finite .* at step 12"):
+        model.learn(4, reset_num_timesteps=False)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda buffer: setattr(buffer, "rewards", buffer.rewards[:5].copy()),
+        lambda buffer: setattr(buffer, "observations", buffer.observations[..., :1].copy()),
+        lambda buffer: setattr(buffer, "buffer_size", 10**7),
+        lambda buffer: setattr(buffer, "n_envs", 3),
+        lambda buffer: setattr(buffer, "pos", 10**7),
+        lambda buffer: setattr(buffer, "pos", -5),
+        lambda buffer: setattr(*buffer.summaries.values(), "values", np.zeros((400, 1, 1))),
+        lambda buffer: buffer.actions.fill(10**9),
+        lambda buffer: buffer.actions.fill(-1),
+        lambda buffer: buffer.observations.fill(3),
+        lambda buffer: buffer.next_observations.fill(-(10**9)),
+    ],
+)
+def test_a_damaged_buffer_never_reaches_an_index(damage):
+    model = make("HFPS", Noise(spaces.MultiDiscrete([3, 3])), fused=True, memory=Memory(2, (4,))).learn(20)
+    before = snapshot(model)
+    damage(model.replay_buffer)
+    with pytest.raises(ValueError, match="replay buffer is damaged"):
+        model.train(1)
+    assert_same(snapshot(model), before)
+
+
+def test_another_models_buffer_is_refused():
+    model = make("HFPS", fused=True).learn(20)
+    model.replay_buffer = make("HFPS", Noise(spaces.Box(-2, 2, (2,)))).learn(8).replay_buffer
+    with pytest.raises(ValueError, match="belongs to another model"):
+        model.train(1)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
+def test_ctrl_c_is_answered_at_once_and_training_can_go_on():
+    model = make("HFPS", fused=True, memory=2, normalize=True).learn(20)
+    model.gradient_steps, handler = 10**6, signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    start = time.process_time()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+            model.learn(20, reset_num_timesteps=False)
+    finally:
+        signal.signal(signal.SIGVTALRM, handler)
+    assert time.process_time() - start < 0.5
+    model.gradient_steps = 1
+    assert model.learn(20, reset_num_timesteps=False).uses_fused and model.num_timesteps == 44
+
+
+def test_only_learning_imports_numba(tmp_path):
+    make("HFPS", "CartPole-v1", memory=2, normalize=True).learn(20).save(tmp_path / "model")
+    code = """
+import sys, numpy, sb3_hodgeflow
+model = sb3_hodgeflow.HFPS.load("model", "CartPole-v1", "cpu")
+model.predict(numpy.zeros(4)), model.controller()(numpy.zeros(4))
+sb3_hodgeflow.diagnose("CartPole-v1", policy=model, n_steps=300)
+assert model.uses_fused and not {"numba", "llvmlite"} & set(sys.modules)
+"""
+    python("-c", code, cwd=tmp_path)
 
 
 class Doubling(FlattenExtractor):

@@ -1,0 +1,142 @@
+"""`normalize`, and the warnings that a model gives without it."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_hodgeflow import Memory
+from tests.helpers import Counter, Noise, assert_same, make, no_warnings
+
+STEADY_ADAM = {"optimizer_kwargs": {"eps": 1e-3}}
+
+
+def in_units(scale=1.0, offset=0.0, pay=1.0):
+    env = Noise(spaces.Box(-2, 2, (3,), np.float64))
+    space = spaces.Box(-np.inf, np.inf, (3,), np.float64)
+    env = gym.wrappers.TransformObservation(env, lambda observation: observation * scale + offset, space)
+    return gym.wrappers.TransformReward(env, lambda reward: (reward + 1) * pay)
+
+
+def trained(env, fused=True):
+    options = {"memory": Memory(2, (4,), True), "n_steps": 3, "learning_rate": 0.01, "policy_kwargs": STEADY_ADAM}
+    with no_warnings():
+        return make("HFPS", env, normalize=True, fused=fused, **options).learn(60)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_the_weights_do_not_depend_on_units(fused):
+    plain = trained(in_units(), fused)
+    mixed = {"scale": np.array([1e5, 1, 1e-5]), "offset": np.array([-1e7, 300, 1])}
+    for units in [{"scale": 1e5}, {"scale": 1e-12}, {"offset": 1e5}, mixed, {"pay": 1e4}, {"pay": 1e-12}]:
+        model = trained(in_units(**units), fused)
+        assert_same(list(model.policy.parameters()), list(plain.policy.parameters()), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("value", [0.0, 0.1, -293.15, 1e9])
+def test_a_constant_column_is_ignored(value):
+    model, zero = (trained(in_units(np.array([1, 0, 1]), np.array([0, offset, 0]))) for offset in (value, 0))
+    assert_same(list(model.policy.parameters()), list(zero.policy.parameters()))
+    usual = np.random.default_rng(0).normal(size=(30, 3)) * [1, 0, 1] + [0, value, 0]
+    assert list(map(model.controller(), np.add(usual, [0, 1e3, 0]))) == list(map(model.controller(), usual))
+
+
+@pytest.mark.parametrize("reward", [0.0, -3.0])
+@pytest.mark.parametrize("gamma", [0.99, 1])
+def test_a_constant_reward_is_safe(reward, gamma):
+    env = gym.wrappers.TransformReward(Counter(), lambda _: reward)
+    rewards = make("HFPS", env, normalize=True, gamma=gamma).learn(40)._sample(20).rewards
+    assert rewards.abs().max() < 1
+
+
+def test_the_buffer_is_raw_and_the_inputs_are_standardised_and_clipped():
+    model = make("HFPS", Counter(), normalize=True, learning_starts=19).learn(20)
+    assert model.replay_buffer.observations[:20, 0].tolist() == [[t // 5, t % 5] for t in range(20)]
+    assert model.replay_buffer.rewards[:5, 0].tolist() == [1, 2, 3, 4, 5]
+    seen = []
+    model.q_net.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0].tolist()))
+    model.predict(np.array([[3, 0], [1e9, -1e9]]))
+    # The episode is 0 to 3, with mean 1.5 and variance 1.25. The step is 0 to 4, with mean 2 and variance 2.
+    np.testing.assert_allclose(seen, [[1.5 / 1.25**0.5, -(2**0.5)], [5, -5]], rtol=1e-6)
+
+
+def test_the_statistics_follow_the_data_and_leave_symbols_alone():
+    space = spaces.Dict(level=spaces.Box(290, 310, (1,)), mode=spaces.Discrete(3))
+    model = make("HFPS", make_vec_env(lambda: Noise(space), 2), "MultiInput", normalize=True).learn(400)
+    level, *mode = model._sample(4000).observations.T
+    assert (level.mean(), level.std()) == pytest.approx((0, 1), abs=0.07)
+    assert set(np.ravel(mode)) == {0, 1}
+
+
+class Corridor(gym.Env):
+    """Three cells. Action 0 leaves, for nothing. Action 1 moves on, in a ring, for ``wage``."""
+
+    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+
+    def __init__(self, wage):
+        self.wage = wage
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell = 0
+        return self.cell, {}
+
+    def step(self, action):
+        self.cell = (self.cell + 1) % 3
+        return self.cell, self.wage * float(action), action == 0, False, {}
+
+
+@pytest.mark.parametrize("wage", [1e4, -1e-4])
+@pytest.mark.parametrize("gamma", [0.5, 0.9])
+def test_scaled_values_are_the_true_ones_shifted_and_stretched(wage, gamma):
+    model = make("HFPS", Corridor(wage), normalize=True, gamma=gamma, learning_starts=199).learn(200)
+    batch, q = model._sample(500), np.zeros((3, 2))
+    cell, action, following = batch.observations.argmax(1), batch.actions[:, 0], batch.next_observations.argmax(1)
+    for _ in range(200):
+        q[cell, action] = batch.rewards.numpy() + (batch.discounts * (1 - batch.terminated)).numpy() * q[following].max(
+            1
+        )
+    true = np.array([0, wage / (1 - gamma) if wage > 0 else wage])
+    stretch = (q[0, 1] - q[0, 0]) / true[1]
+    mean_reward = model.replay_buffer.rewards[:200].mean()
+    assert 0.1 < stretch * abs(wage) < 10
+    np.testing.assert_allclose(q, [stretch * (true - mean_reward / (1 - gamma))] * 3, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(("wage", "best"), [(1e4, 1), (-1e-4, 0)])
+def test_the_best_policy_is_learned(wage, best):
+    model = make("HFPS", Corridor(wage), normalize=True, gamma=0.8, learning_rate=0.01, learning_starts=50).learn(800)
+    assert model.predict(np.arange(3), deterministic=True)[0].tolist() == [best] * 3
+
+
+@pytest.mark.parametrize("name", ["HFPS", "DoubleDQN"])
+@pytest.mark.parametrize(
+    ("units", "problem"),
+    [
+        ({"scale": 1e5}, "Column . of the observation is about"),
+        ({"offset": np.array([0, 0, 300])}, "Column 2 of the observation is about 30"),
+        ({"scale": 1e-5}, "observations vary by only"),
+        ({"scale": np.array([1, 1e-6, 1])}, "Column 1 of the observation is about"),
+        ({"pay": 1e4}, "rewards are about"),
+        ({"pay": 1e-4}, "rewards are about"),
+    ],
+)
+def test_units_that_a_network_cannot_learn_warn_once(name, units, problem):
+    with pytest.warns(UserWarning, match=f"{problem}.*normalize=True") as caught:
+        make(name, in_units(**units)).learn(20).learn(20)
+    assert len(caught) == 1
+
+
+def test_sound_units_do_not_warn():
+    with no_warnings():
+        make("HFPS", "CartPole-v1", train_freq=1).learn(600)
+        make("HFPS", Noise(spaces.Discrete(2, start=1000))).learn(20)
+        make("HFPS", VecNormalize(make_vec_env(lambda: in_units(1e5, pay=1e4)))).learn(20)
+
+
+def test_a_clip_that_cuts_most_td_errors_warns_once():
+    with pytest.warns(UserWarning, match=r"td_clip=10 cut 9\d% .*normalize=True") as caught:
+        make("HFPS", in_units(pay=200), gradient_steps=200).learn(40)
+    assert len(caught) == 1
