@@ -1,6 +1,7 @@
 """What the feed-forward and the recurrent Q-learners share: the exploration schedule and the target network."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from sb3_hodgeflow.common.exploration import explore
 from sb3_hodgeflow.common.off_policy import ReplayAlgorithm
 from sb3_hodgeflow.common.optimization import Scalar
 from sb3_hodgeflow.common.potential import GateStatistics
+from sb3_hodgeflow.common.saving import PathOrFile
 
 State = tuple[np.ndarray, ...] | None
 
@@ -47,7 +49,6 @@ class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
     _exploration_horizon = 0  # Length of the run that began the exploration schedule. Continued runs keep to it.
     _last_state: Any = None  # The memory, after the last action.
     _calls_without_state = 0
-    _meaning: dict[str, Any] | None = None
 
     def _check_hyperparameters(self) -> None:
         super()._check_hyperparameters()
@@ -67,21 +68,33 @@ class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
             else ConstantSchedule(self.exploration_final_eps)
         )
 
-    def _check_meaning(self) -> None:
-        """``load`` must not change what the networks' inputs and outputs mean, even if their sizes still fit."""
-        policy = self.policy
-        meaning = {
-            "memory": {**vars(policy.memory), "traces": list(policy.memory.traces)},
-            "normalize": policy.normalize,
-            "action_levels": policy.actions.levels.tolist(),
+    def _describe_meaning(self) -> dict[str, Any]:
+        """The settings that say what the networks' inputs and outputs mean."""
+        return {
+            "memory": {**vars(self.policy.memory), "traces": list(self.policy.memory.traces)},
+            "normalize": self.policy.normalize,
+            "action_levels": self.policy.actions.levels.tolist(),
         }
-        for name, trained in (self._meaning or meaning).items():
+
+    def _check_meaning(self) -> None:
+        """``load`` must not change them, even if the networks' sizes still fit."""
+        meaning = self._describe_meaning()
+        for name, trained in vars(self).pop("_meaning", {}).items():
             if meaning[name] != trained:
                 raise ValueError(
                     f"The networks were trained with {name}={trained}, and cannot be loaded with {meaning[name]}. "
                     "Make a new model: it can learn from the old one's steps, with load_replay_buffer()"
                 )
-        self._meaning = meaning
+
+    def save(
+        self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """Save as SB3 does. An earlier file stays whole until the new one is complete."""
+        self._meaning = self._describe_meaning()
+        try:
+            super().save(path, exclude, include)
+        finally:
+            del self._meaning
 
     def _apply_overrides(self, names: set[str]) -> None:
         if {"exploration_fraction", "exploration_initial_eps", "exploration_final_eps"} & names:
