@@ -34,6 +34,7 @@ class AutoHFPS(Contest):
     algorithm_name = "AutoHFPS"
 
     _updates_unmonitored = _MONITOR_INTERVAL
+    _run_start = 0
 
     def __init__(self, policy: str | type[MlpPolicy], env: GymEnv | str, **arguments: Any) -> None:
         self._given = sorted(arguments.keys() - _NOT_CHOICES)
@@ -70,7 +71,15 @@ class AutoHFPS(Contest):
         if self._race is None and not self._decided and total_timesteps:
             self._set_for_the_run(total_timesteps)
             self._open_race(total_timesteps)
-        return super()._setup_learn(total_timesteps, *args, **kwargs)
+        finished = self.num_timesteps >= self._total_timesteps
+        result = super()._setup_learn(total_timesteps, *args, **kwargs)
+        if "learning_rate" not in self._given and (finished or not self.num_timesteps):
+            self._run_start = self.num_timesteps
+        return result
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # Each run lowers the rate anew. Over the total, the rate of a short further run would be almost zero.
+        super()._update_current_progress_remaining(num_timesteps - self._run_start, total_timesteps - self._run_start)
 
     def _set_for_the_run(self, total_timesteps: int) -> None:
         frequency, unit = self.train_freq  # type: ignore[misc]

@@ -19,6 +19,8 @@ from sb3_hodgeflow.common.policies import as_memory
 from sb3_hodgeflow.hfps import HFPS
 
 _OWN = (*plans.Plan._fields, "policy", "gate", "_path", "_view", "_last_state")
+# The window is sized on at least this many steps. In a shorter run, one learner without memory learns alone.
+_FEWEST_STEPS = 1000
 
 
 class Contest(HFPS):
@@ -147,6 +149,8 @@ class Contest(HFPS):
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         if (race := self._race) is None:
             return super()._choose_actions(learning_starts, n_envs)
+        if self._plans is None and race.steps >= max(learning_starts, _FEWEST_STEPS):
+            self._enter_learners(race)
         if not race.in_turn:
             self._start_turn(race)
         if self._race is None or race.queue[0] == race.leader:
@@ -195,8 +199,6 @@ class Contest(HFPS):
         rewards = replay_buffer.rewards[replay_buffer.pos - 1]  # As they were before any VecNormalize.
         if race.record(rewards.tolist(), outcome[1].tolist()) and self._plans is not None:
             self._judge(race, self._plans)
-        if self._plans is None and race.steps >= self.learning_starts:
-            self._enter_learners(race)
 
     def _judge(self, race: Race, entered: list[plans.Plan]) -> None:
         leader, out = race.leader, race.judge()

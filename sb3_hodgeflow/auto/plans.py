@@ -31,7 +31,7 @@ def for_the_run(total_timesteps: int, n_envs: int, train_freq: int | None) -> di
     frequency = train_freq or max(ROUND // n_envs, 1)
     updates_per_step = min(max(0.5 * math.sqrt(1e5 / max(total_timesteps, 1)), 0.25), 0.5)
     return {
-        "learning_starts": min(max(total_timesteps // 20, min(total_timesteps // 10, 1000)), 5000),
+        "learning_starts": min(max(total_timesteps // 20, min(total_timesteps // 6, 1000)), 5000),
         "train_freq": frequency,
         "gradient_steps": max(round(updates_per_step * frequency * n_envs), 1),
     }

@@ -1,0 +1,186 @@
+import copy
+import io
+from collections import deque
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_hodgeflow import HFPS, AutoHFPS, Memory
+from sb3_hodgeflow.auto import contest
+from sb3_hodgeflow.auto.lags import needed_window
+from tests.helpers import Counter, Noise, assert_same, record_logs, snapshot
+
+SMALL = {"policy_kwargs": {"net_arch": [16]}, "batch_size": 16, "seed": 0, "device": "cpu"}
+
+
+@pytest.fixture(autouse=True)
+def short_races(monkeypatch):
+    monkeypatch.setattr(contest, "SHORTEST_RACE", 100)
+    monkeypatch.setattr(contest, "_FEWEST_STEPS", 50)
+
+
+class Echo(gym.Env):
+    """Pays 1 for the coin that was shown `lag` steps ago, in awkward units."""
+
+    observation_space, action_space = spaces.Box(0, 1e6, (1,)), spaces.Discrete(2)
+
+    def __init__(self, lag):
+        self.lag, self.total = lag, 0
+
+    def show(self):
+        self.coins.append(int(self.np_random.integers(2)))
+        return np.array([3e5 + 1e3 * self.coins[-1]], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.coins = []
+        return self.show(), {}
+
+    def step(self, action):
+        self.total += 1
+        reward = float(len(self.coins) > self.lag and action == self.coins[-1 - self.lag])
+        return self.show(), reward, False, len(self.coins) > 30, {}
+
+
+class Pipe(gym.Env):
+    """A level that answers the valve after `delay` further steps, through a curved valve."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(0, 1, (1,))
+
+    def __init__(self, delay):
+        self.delay = delay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level, self.pipe = 0.0, deque([0.0] * self.delay)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.pipe.append(action[0] ** 2)
+        self.level = 0.7 * self.level + self.pipe.popleft() + self.np_random.normal(0, 0.05)
+        return np.array([self.level], np.float32), -abs(self.level - 1), False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("env", "window"), [(Pipe(0), 0), (Pipe(3), 3), (Pipe(17), 17), (Echo(0), 0), (Noise(), 0), (Echo(1), 1)]
+)
+def test_the_window_reaches_the_furthest_step_that_matters(env, window):
+    model = HFPS("MlpPolicy", env, learning_starts=10**6, exploration_fraction=0, seed=0).learn(1500)
+    assert needed_window(model.replay_buffer, model.policy.inputs) == window
+
+
+def test_it_finds_the_memory_and_solves_the_task_within_its_steps(capsys):
+    env = Echo(7)
+    model = AutoHFPS("MlpPolicy", env, seed=0, verbose=1)
+    record_logs(model)
+    model.learn(8000)
+    assert env.total == model.num_timesteps == 8000
+    assert evaluate_policy(model, Monitor(Echo(7)), 10)[0] > 22  # Of 23. Without memory, half.
+    assert model.choices["memory"].window >= 7
+    said = [line for line in capsys.readouterr().out.splitlines() if line.startswith("AutoHFPS")]
+    assert "steps back" in said[0] and "Chose the learner that remembers the last" in said[-1] and len(said) <= 6
+
+    plain = HFPS("MlpPolicy", Echo(7), **model.choices)
+    plain.set_parameters(model.get_parameters())
+    assert evaluate_policy(plain, Monitor(Echo(7)), 10)[0] > 22
+
+
+def test_given_arguments_are_fixed_for_every_learner():
+    model, seen = AutoHFPS("MlpPolicy", Noise(), gamma=0.5, memory=2, learning_starts=60, **SMALL), set()
+    update = model._fused_updates
+    model._fused_updates = lambda *args: seen.add((model.gamma, model.policy.memory, model.n_steps)) or update(*args)
+    model.learn(600)
+    assert seen == {(0.5, Memory(2), 1), (0.5, Memory(2), 5)}
+    assert (model.choices["learning_starts"], model.choices["policy_kwargs"]["net_arch"]) == (60, [16])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Noise(spaces.Dict(a=spaces.Discrete(3, start=1), b=spaces.Box(0, 1, (2,))), spaces.Box(2, 9, (2,))),
+        lambda: VecNormalize(make_vec_env(Noise, 3)),
+        lambda: Counter(length=-1),
+    ],
+)
+def test_the_same_seed_gives_the_same_weights_and_the_race_ends(make):
+    first, second = (AutoHFPS("MlpPolicy", make(), **SMALL).learn(2000) for _ in range(2))
+    assert_same(snapshot(first), snapshot(second))
+    assert first._reasons[-1].startswith("Chose") and not any("rival" in name for name in first.get_parameters())
+
+
+def test_an_episode_that_never_ends_is_never_reset():
+    env = Counter(length=-1)
+    AutoHFPS("MlpPolicy", env, **SMALL).learn(1500)
+    assert env.episode == 0
+
+
+def test_whoever_takes_over_in_mid_episode_remembers_it():
+    model, checked = AutoHFPS("MlpPolicy", Counter(length=-1), **SMALL), set()
+
+    def check(*_):
+        for learner in [model, *vars(model._rivals).values()]:
+            state, memory = learner._last_state, learner.policy.memory
+            if state and memory.window > 1 and state[0][0, 0, 2] == model.num_timesteps - 1 > 5:
+                assert state[0][0, 0, [3, 4, 7, 8]].tolist() == [0, 1, 0, 1]  # Two changes of (episode, step).
+                checked.add(learner.gamma)
+        return True
+
+    model.learn(900, check)
+    assert len(checked) > 1
+
+
+def test_no_stored_step_joins_two_episodes():
+    buffer = (
+        AutoHFPS("MlpPolicy", make_vec_env(lambda: Counter(np.random.randint(3, 9)), 3), **SMALL)
+        .learn(900)
+        .replay_buffer
+    )
+    rows = buffer.size()
+    continues = buffer.dones[: rows - 1] == 0
+    assert (buffer.next_observations[: rows - 1][continues] == buffer.observations[1:rows][continues]).all()
+    assert (buffer.next_observations[:rows] - buffer.observations[:rows] == [0, 1]).all()
+
+
+def test_it_resumes_in_mid_race():
+    model, file = AutoHFPS("MlpPolicy", Noise(), **SMALL), io.BytesIO()
+    model.learn(2000, lambda *_: model.num_timesteps < 430)
+    model.save(file)
+    loaded = AutoHFPS.load(file, Noise(), device="cpu")
+    assert sum(name.endswith(".policy") for name in loaded.get_parameters()) >= 2
+    assert_same(snapshot(loaded), snapshot(model))
+    assert loaded.choices == model.choices and loaded._race == model._race
+    loaded.replay_buffer = copy.deepcopy(model.replay_buffer)
+    loaded.learn(2000 - 430, reset_num_timesteps=False)
+    assert loaded._reasons[-1].startswith("Chose")
+
+
+def test_each_further_run_has_a_learning_rate_of_its_own():
+    model, rates = AutoHFPS("MlpPolicy", Noise(), **SMALL).learn(1600), []
+    model.learn(
+        160, lambda *_: rates.append(model.policy.optimizer.param_groups[0]["lr"]) or True, reset_num_timesteps=False
+    )
+    assert max(rates) == pytest.approx(0.9 * model.lr_schedule(1.0))
+
+
+def test_the_potential_is_logged_and_steers_only_when_asked():
+    weights = {}
+    for name, arguments in {"default": {}, "none": {"potential_steps": 0}, "gated": {"topo_weight": 1}}.items():
+        model = AutoHFPS("MlpPolicy", Noise(), gamma=0.9, n_steps=1, memory=0, **arguments, **SMALL)
+        dumps = record_logs(model)
+        model.learn(300)
+        assert any("hodge/residual_norm" in values for _, values in dumps) == (name != "none")
+        weights[name] = model.q_net.q_net[0].weight.detach().numpy()
+    np.testing.assert_allclose(weights["default"], weights["none"], atol=1e-5)
+    assert np.abs(weights["default"] - weights["gated"]).max() > 1e-5
+
+
+def test_images_are_pointed_to_hfps():
+    for policy in ("MlpPolicy", "CnnPolicy"):
+        with pytest.raises(ValueError, match=r'HFPS\("CnnPolicy"'):
+            AutoHFPS(policy, Noise(spaces.Box(0, 255, (36, 36, 3), np.uint8)))
