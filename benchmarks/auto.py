@@ -100,9 +100,8 @@ def main() -> None:
         if returns := [row["return"] for row in runs if row["task"] == task]:
             spread = f" ± {statistics.stdev(returns):.2g}" if len(returns) > 1 else ""
             seconds = statistics.mean(row["seconds"] for row in runs if row["task"] == task)
-            print(
-                f"| {task} | {steps:,} | {len(returns)} | {statistics.mean(returns):.4g}{spread} | {aim} | {seconds:.0f} |"
-            )
+            result = f"{statistics.mean(returns):.4g}{spread}"
+            print(f"| {task} | {steps:,} | {len(returns)} | {result} | {aim} | {seconds:.0f} |")
 
 
 if __name__ == "__main__":

@@ -42,7 +42,9 @@ class AutoHFPS(Contest):
         chosen = {**plans.SHARED, **plans.entrants(0, {})[0]._asdict()}
         chosen["potential_steps"] = int(bool(arguments.get("topo_weight")))
         network = {**plans.NETWORK, **(arguments.pop("policy_kwargs", None) or {})}
-        super().__init__(policy, env, **{**chosen, **arguments}, policy_kwargs=network)
+        # As a class, which SB3 does not hold against a Dict: here one name serves every space.
+        kind: Any = self._get_policy_from_name(policy) if isinstance(policy, str) else policy
+        super().__init__(kind, env, **{**chosen, **arguments}, policy_kwargs=network)
 
     @property
     def choices(self) -> dict[str, Any]:

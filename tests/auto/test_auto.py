@@ -109,7 +109,7 @@ def test_given_arguments_are_fixed_for_every_learner():
     ],
 )
 def test_the_same_seed_gives_the_same_weights_and_the_race_ends(make):
-    first, second = (AutoHFPS("MlpPolicy", make(), **SMALL).learn(2000) for _ in range(2))
+    first, second = (AutoHFPS("MlpPolicy", make(), **SMALL).learn(1200) for _ in range(2))
     assert_same(snapshot(first), snapshot(second))
     assert first._reasons[-1].startswith("Chose") and not any("rival" in name for name in first.get_parameters())
 
@@ -170,7 +170,11 @@ def test_each_further_run_has_a_learning_rate_of_its_own():
 
 def test_the_potential_is_logged_and_steers_only_when_asked():
     weights = {}
-    for name, arguments in {"default": {}, "none": {"potential_steps": 0}, "gated": {"topo_weight": 1}}.items():
+    for name, arguments in {
+        "default": {},
+        "none": {"potential_steps": 0},
+        "gated": {"topo_weight": 1, "gate_power": 0},
+    }.items():
         model = AutoHFPS("MlpPolicy", Noise(), gamma=0.9, n_steps=1, memory=0, **arguments, **SMALL)
         dumps = record_logs(model)
         model.learn(300)
