@@ -5,7 +5,7 @@ OLDEST := $(VENV)/oldest
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: install demo test test-oldest lint
+.PHONY: install demo test test-oldest test-install lint
 
 install: $(READY)
 
@@ -21,6 +21,10 @@ test-oldest: $(READY)
 	$(BIN)/uv venv --quiet --clear --python 3.10 $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct -e ".[dev]"
 	$(OLDEST)/bin/python -m pytest -q -n 2
+
+# A new user's way, in clean environments outside the checkout. It downloads every dependency once.
+test-install: $(READY)
+	$(BIN)/python benchmarks/clean_install.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

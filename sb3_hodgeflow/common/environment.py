@@ -1,6 +1,7 @@
 """What SB3 puts around an environment, made cheaper and stricter. ``benchmarks/speed.py`` measures the gains."""
 
 import traceback
+import warnings
 from copy import deepcopy
 from functools import partial
 from typing import Any, SupportsFloat
@@ -18,7 +19,9 @@ _IMMUTABLE = {bool, int, float, str}
 
 def make_if_id(env: Any, verbose: int = 0) -> Any:
     """Make an environment from its ID as SB3 does, ready to render."""
-    made = maybe_make_env(env, verbose)
+    with warnings.catch_warnings():  # SB3 tries to render first, and a plant has no pictures.
+        warnings.filterwarnings("ignore", ".*not in the possible render_modes")
+        made = maybe_make_env(env, verbose)
     if isinstance(env, str) and type(made.unwrapped).__module__ == "gymnasium.envs.box2d.lunar_lander":
         return _NoExhaust(made)  # type: ignore[arg-type]
     return made

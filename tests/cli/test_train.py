@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from filelock import FileLock
 
@@ -14,6 +15,7 @@ from sb3_hodgeflow import AutoHFPS
 from sb3_hodgeflow._user_code import load
 from sb3_hodgeflow.cli import main
 from sb3_hodgeflow.experiments.job import answer, page, runner
+from sb3_hodgeflow.offline._estimate import Estimate
 
 # The cost is the distance of the action from the observed target, so `perfect` pays 0 and `far` at least 50 a step.
 PLANT = """
@@ -158,6 +160,33 @@ def test_a_folder_with_other_work_or_in_use_is_refused(capsys):
     causes = ["another command", "did not write", "is damaged"]
     assert all(cause in line for cause, line in zip(causes, capsys.readouterr().err.splitlines(), strict=True))
     assert Path("out/controller.py").read_text() == "mine"
+
+
+def test_a_log_of_labelled_actions_gives_a_controller_that_names_them(monkeypatch, capsys):
+    monkeypatch.setattr(runner, "_diagnosis", lambda job: {"reason": "", "facts": [], "warnings": []})
+    rng = np.random.default_rng(0)
+    level, opened = rng.uniform(-1, 1, 1200).round(3), rng.random(1200) < 0.5
+    table = {"episode": np.arange(1200) // 20, "<i>level</i> $ [m]": level, "valve": np.where(opened, "open", "<shut>")}
+    pd.DataFrame({**table, "reward": np.where(opened, level, -level)}).to_csv("plant.csv", index=False)
+    assert train("--action", "valve", source="plant.csv") == 0
+    assert headline() == "By the log, the agent is probably better than the controller that made the log."
+    assert b"<i>" not in files()["report.html"] and files()["report.html"].count(b"data:image/png") == 2
+    controller = runpy.run_path("out/controller.py")["Controller"]()
+    assert [controller.label(controller([level])) for level in (-0.8, 0.8)] == ["<shut>", "open"]
+
+    Path("plant.csv").rename("renamed.csv")
+    assert train("--action", "valve", source="renamed.csv") == 0
+    Path("plant.csv").write_text(Path("renamed.csv").read_text().replace("\n59,", "\n58,"))
+    assert train("--action", "valve", source="plant.csv") == 2
+    assert "log's checksum" in capsys.readouterr().err
+
+
+def test_the_answer_from_a_log_quotes_no_guess():
+    unknown = Estimate(-70.0, (-np.inf, np.inf), -100.0, (-np.inf, np.inf), 200, ("Too short.",))
+    assert (told := answer.from_estimate(unknown)).verdict == "unclear"
+    assert "70" not in told.amount and told.certainty.startswith("Too short.")
+    worse = answer.from_estimate(Estimate(-120.0, (-150.0, -90.0), -100.0, (-30.0, -10.0), 200, ()))
+    assert worse.verdict == "worse" and "20% higher" in worse.amount and "loses between 10 and 30" in worse.certainty
 
 
 def test_the_answer_in_words():

@@ -39,19 +39,21 @@ def from_episodes(agent: np.ndarray, rival: np.ndarray, name: str) -> Answer:
 
 def from_estimate(estimate: Any) -> Answer:
     """For what ``estimate_return`` gives."""
-    low, high = (bound - estimate.logged for bound in estimate.interval)
+    (low, high), span = estimate.gain_interval, f"over {estimate.horizon:,} steps"
     verdict, name = _verdict(low, high), "the controller that made the log"
     headline = {
         "better": f"By the log, the agent is probably better than {name}.",
         "worse": f"By the log, the agent is worse than {name}. Do not put it in service.",
         "unclear": f"The log cannot tell whether the agent is better than {name}.",
     }[verdict]
-    amount = _amount(estimate.value, estimate.logged, "the log", "an episode", with_percent=True, word="estimated")
-    certainty = (
-        f"Within the estimate's interval, {_range(low, high)}. The agent has not been run, and a log shows little of "
-        "what it never tried: test it on the plant under supervision."
-    )
-    return Answer(verdict, headline, amount, certainty)
+    if np.isfinite([low, high]).all():
+        amount = _amount(estimate.value, estimate.logged, "the log", span, with_percent=True, word="estimated")
+        certainty = f"Most likely {_range(low, high)} {span}."
+    else:
+        amount = f"The log gives no estimate for the agent. Its own return is {number(estimate.logged)} {span}."
+        certainty = " ".join(estimate.warnings)
+    caution = "The agent has not been run, and a log shows little of what it never tried: test it under supervision."
+    return Answer(verdict, headline, amount, f"{certainty} {caution}")
 
 
 def _verdict(low: float, high: float) -> str:

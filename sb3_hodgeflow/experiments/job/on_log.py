@@ -11,7 +11,9 @@ from sb3_hodgeflow.data._spaces import Layout
 from sb3_hodgeflow.diagnostics import Report, diagnose
 from sb3_hodgeflow.experiments.job import answer
 from sb3_hodgeflow.experiments.job.folder import log_digest
-from sb3_hodgeflow.experiments.job.outcome import Outcome, Trace
+from sb3_hodgeflow.experiments.job.outcome import Curve, Outcome, Trace
+from sb3_hodgeflow.offline import estimate_return
+from sb3_hodgeflow.offline._survey import check_log
 
 _SHOWN_STEPS = 500
 
@@ -20,6 +22,7 @@ class LogJob:
     """:param steps: updates, or ``None`` for as many as the log calls for"""
 
     def __init__(self, log: Log, steps: int | None, seed: int) -> None:
+        check_log(log)
         self.name, self._log, self._steps, self._seed = log.source, log, steps, seed
         self.identity = {"source": "a log", "log's checksum": log_digest(log), "--steps": steps, "--seed": seed}
 
@@ -27,24 +30,20 @@ class LogJob:
         return diagnose(self._log, seed=self._seed, progress_bar=True)
 
     def train(self, checkpoint: Path) -> AutoHFPS:
-        return AutoHFPS.from_log(self._log, seed=self._seed)
+        return AutoHFPS.from_log(self._log, seed=self._seed, n_updates=self._steps, device="cpu")
 
     def evaluate(self, model: AutoHFPS, controller: Any) -> Outcome:
-        from sb3_hodgeflow.offline import estimate_return
-
         estimate = estimate_return(model, self._log)
-        low, high = map(answer.number, estimate.interval)
+        known, (low, high) = np.isfinite(estimate.interval).all(), map(answer.number, estimate.interval)
+        value = f"{answer.number(estimate.value)} ({low} to {high})" if known else "unknown"
         outcome = Outcome(
             answer.from_estimate(estimate),
             "the log",
-            [
-                ("Return", answer.number(estimate.value), answer.number(estimate.logged)),
-                ("Its interval", f"{low} to {high}", ""),
-            ],
-            None,
+            [(f"Return over {estimate.horizon:,} steps", value, answer.number(estimate.logged))],
+            _curve(model, estimate.logged),
             self._traces(model, controller),
             "A stretch of the log, with what the agent would have done at each step, given the logged past.",
-            warnings=[*estimate.warnings, *self._log.warnings],
+            warnings=[*(estimate.warnings if known else ()), *self._log.warnings],
         )
         if outcome.answer.verdict != "better":
             outcome.advice = "A longer log helps, and so does one in which some of the actions were moved a little."
@@ -59,3 +58,13 @@ class LogJob:
         told = zip(steps.observations[rows], [None, *logged.actions], strict=False)
         chosen = [np.ravel(controller(seen.unflatten(row), applied)) for row, applied in told]
         return Trace(None, np.array(chosen, float), None), logged
+
+
+def _curve(model: AutoHFPS, logged: float) -> Curve | None:
+    """Training on a log makes a few candidates in turn. Those that the log cannot judge are left out."""
+    candidates = vars(model)["_candidates"]
+    judged = [candidate for candidate in candidates if np.isfinite(candidate["interval"]).all()]
+    kept = next(candidate["updates"] for candidate in candidates if candidate["chosen"])
+    caption = f"Each point is a candidate, bolder than the one before. The agent is the one after {kept:,} updates."
+    updates, values = ([candidate[key] for candidate in judged] for key in ("updates", "value"))
+    return Curve(updates, values, "Updates", "Estimated return", logged, caption) if judged else None

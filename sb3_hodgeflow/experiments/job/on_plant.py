@@ -21,6 +21,7 @@ from sb3_hodgeflow.experiments.job.episodes import RandomActions, Watch, play, t
 from sb3_hodgeflow.experiments.job.folder import code_digest, log_digest
 from sb3_hodgeflow.experiments.job.outcome import Curve, Outcome, Trace
 from sb3_hodgeflow.export._interface import Interface
+from sb3_hodgeflow.offline._survey import check_log
 
 # Without a time limit, an episode that outlasts the probe is cut at `_ENDLESS` steps, and the others at the probe's.
 _PROBE, _ENDLESS = 10_000, 500
@@ -47,7 +48,7 @@ class PlantJob:
         with closing(self._make()) as env:
             Interface.of(AutoHFPS("MlpPolicy", env, device="cpu"))
             if log is not None:
-                log.with_spaces(env.observation_space, env.action_space)
+                check_log(log.with_spaces(env.observation_space, env.action_space))
             limited = env.spec is not None and env.spec.max_episode_steps is not None
             probe, ended = play(env, self._rival(env), self._spare_seeds[0], None if limited else _PROBE)
         if not limited:
@@ -118,8 +119,8 @@ class PlantJob:
             figures.append(("Mean movement of the action in a step", travel.mean(axis=1)))
         steps, means = zip(*vars(model)["_curve"], strict=True)
         caption = (
-            f"Each point is the mean return, without exploration, of the same {len(self._curve_seeds)} episode(s). "
-            "They are few, and are not those behind the answer above."
+            f"Each point is the mean return without exploration, on the same few episodes ({len(self._curve_seeds)}). "
+            "They are not those behind the answer above."
         )
         outcome = Outcome(
             answer.from_episodes(returns[0], returns[1], name),

@@ -29,6 +29,7 @@ def render(name: str, model: Any, outcome: Outcome, record: dict[str, Any]) -> s
             outcome=outcome,
             rival=outcome.rival.capitalize(),
             reasons=model._reasons,
+            undecided=not model._decided,
             choices=model.choices,
             diagnosis=diagnosis,
             curve=outcome.curve and _curve(outcome.curve, outcome.rival),
