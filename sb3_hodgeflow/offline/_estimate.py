@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from sb3_hodgeflow.data import Log, read_log
+from sb3_hodgeflow.data import read_log
 from sb3_hodgeflow.data._spaces import Layout
 from sb3_hodgeflow.data.controllers import as_controller
 from sb3_hodgeflow.offline._evaluation import Evaluator
@@ -74,13 +74,17 @@ def estimate_return(model: Any, log: Any) -> Estimate:
         check_same_columns(log, model._columns)
     elif hasattr(model, "action_space"):
         log = log.with_spaces(model.observation_space, model.action_space)
-    survey = Survey(check_log(log))
-    actions, evaluator = _actions_of(model, log, survey.runs), Evaluator(survey)
-    return judge(evaluator, evaluator.returns(actions), survey.untried(actions))
+    return estimate_with(Evaluator(Survey(check_log(log))), model)
 
 
-def _actions_of(model: Any, log: Log, runs: Runs) -> np.ndarray:
+def estimate_with(evaluator: Evaluator, model: Any) -> Estimate:
+    actions = _actions_of(model, evaluator.survey.runs)
+    return judge(evaluator, evaluator.returns(actions), evaluator.survey.untried(actions))
+
+
+def _actions_of(model: Any, runs: Runs) -> np.ndarray:
     """What the model would do at each step, after the steps that were really taken."""
+    log = runs.log
     seen = Layout(getattr(model, "observation_space", log.observation_space), "obs")
     acted = Layout(model.action_space if hasattr(model, "action_space") else action_space_of(log), "action")
     act, chosen, applied = as_controller(model), np.empty_like(runs.actions), None

@@ -37,16 +37,16 @@ class Stage(NamedTuple):
 
 
 STAGES = (
-    Stage(0.4, 5, 0.02, 0.006, "stays close to the logged actions"),
-    Stage(0.2, 5, 0.02, 0.0025, "departs a little from the logged actions"),
-    Stage(0.25, 1, 0.02, 0.001, "departs further from the logged actions"),
-    Stage(0.15, 1, 1.0, 0.01, "departs from the logged actions, and gives rare outcomes their full weight"),
+    Stage(0.55, 5, 0.02, 0.005, "stays close to the logged actions"),
+    Stage(0.3, 1, 0.02, 0.001, "departs from the logged actions"),
+    Stage(0.15, 1, 1.0, 0.01, "departs from the logged actions and gives rare outcomes their full weight"),
 )
 GAMMA = 0.98
 _RATE, _ROUND, _TAU = 3e-3, 8, 0.15
 _FEWEST_UPDATES, _MOST_UPDATES = 6000, 100_000
 # A log with fewer runs is cut into this many, or its model would never have started with an empty memory.
 _FEWEST_RUNS, _SHORTEST_CUT = 40, 50
+_SCALE_SAMPLE, _TRANSIENT = 20_000, 3.0
 _EXPLORATION = 0.02
 
 
@@ -166,7 +166,16 @@ def _load_log(model: Any, runs: Runs) -> None:
     model.buffer_size = max(model.buffer_size, runs.size + 2 * model.n_envs)
     model.replay_buffer = model._make_buffer(model.buffer_size)
     fill(model.replay_buffer, runs)
-    model._experience().prepare(model.gamma, 1)
+    experience = model._experience()
+    experience.prepare(model.gamma, 1)
+
+    # A plant under control seldom strays, so its transients lie many standard deviations out, and would be clipped.
+    features = experience.features(np.linspace(0, runs.size - model.n_envs, _SCALE_SAMPLE).astype(int), after=False)
+    moments = model.policy.scaling.get_extra_state()
+    means, variances = moments.numpy()[1:, :-2]
+    furthest = np.quantile(np.abs(features - means), 0.999, axis=0)
+    variances[:] = np.square(furthest / _TRANSIENT).clip(variances, _TRANSIENT**2 * variances)
+    model.policy.scaling.set_extra_state(moments)
 
 
 def _states(model: Any, survey: Survey) -> np.ndarray:
