@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from sb3_hodgeflow._checks import check_count, check_range
 from sb3_hodgeflow.common.buffers import TransitionBuffer
 from sb3_hodgeflow.common.experience import Experience
-from sb3_hodgeflow.data import read_log
+from sb3_hodgeflow.data import Log, read_log
 from sb3_hodgeflow.hfps._plant import NO_NORMALIZER
 from sb3_hodgeflow.offline import _levels
 from sb3_hodgeflow.offline._estimate import Estimate, judge
@@ -114,21 +114,12 @@ def train(model: Any, survey: Survey, effort: Effort) -> tuple[Stage, list[str]]
         stages, reasons = (STAGES[0]._replace(conservatism=STAGES[0].td_clip),), [*reasons, ONLY_IMITATION]
     rounds = [max(round(total * stage.share / _ROUND), 1) for stage in stages]
 
-    _load_log(model, Runs.of(log))
-    evaluator, nearest, smooth = Evaluator(survey), _levels.nearest_logged(policy, log), _levels.smoother(policy, log)
-    states, rng = _states(model, survey), np.random.default_rng(np.random.randint(2**31))
-    weights, returns, estimates = [], [], []
-    with tqdm(
-        total=_ROUND * sum(rounds), desc="Learning from the log", unit=" updates", disable=not effort.progress_bar
-    ) as bar:
+    load_log(model, Runs.of(log))
+    evaluator, nearest, states = Evaluator(survey), _levels.nearest_logged(policy, log), _states(model, survey)
+    weights, returns, estimates, hidden = [], [], [], not effort.progress_bar
+    with tqdm(total=_ROUND * sum(rounds), desc="Learning from the log", unit=" updates", disable=hidden) as bar:
         for stage, n_rounds in zip(stages, rounds, strict=True):
-            with _settings(model, stage, effort.residual_pessimism):
-                batches = minibatches(model._experience(), model.gamma, stage.n_steps, model.batch_size, rng)
-                for done in range(n_rounds):
-                    model._update_on(islice(batches, _ROUND), _RATE * (1 - done / n_rounds))
-                    smooth()
-                    model._update_target()
-                    bar.update(_ROUND)
+            fit(model, log, stage, n_rounds, effort.residual_pessimism, bar.update)
             scores = np.where(nearest == np.arange(len(nearest)), policy._scores(states), -np.inf)
             actions = policy.actions.decode(policy.actions.best(scores)).reshape(len(states), -1).astype(np.float64)
             weights.append(copy.deepcopy(policy.state_dict()))
@@ -154,13 +145,26 @@ def train(model: Any, survey: Survey, effort: Effort) -> tuple[Stage, list[str]]
     return stages[best], reasons
 
 
+def fit(model: Any, log: Log, stage: Stage, n_rounds: int, pessimism: float, count: Callable[[int], Any]) -> None:
+    """Make one stage's updates on the model's buffer, at a rate that falls to zero."""
+    smooth, rng = _levels.smoother(model.policy, log), np.random.default_rng(np.random.randint(2**31))
+    with _settings(model, stage, pessimism):
+        batches = minibatches(model._experience(), model.gamma, stage.n_steps, model.batch_size, rng)
+        for done in range(n_rounds):
+            model._update_on(islice(batches, _ROUND), _RATE * (1 - done / n_rounds))
+            smooth()
+            model._update_target()
+            count(_ROUND)
+
+
 def _remembered(survey: Survey) -> str:
     window = survey.memory.window
     parts = [f"the last {window} steps" if window > 1 else "the last step"] * (window > 0)
     return " and ".join(parts + ["running averages"] * bool(survey.memory.traces)) or "no earlier step"
 
 
-def _load_log(model: Any, runs: Runs) -> None:
+def load_log(model: Any, runs: Runs) -> None:
+    """Give the model a buffer that holds the runs, and scale its inputs to them."""
     if len(runs.lengths) < _FEWEST_RUNS:
         runs = runs.cut(max(runs.size // _FEWEST_RUNS, _SHORTEST_CUT, 4 * model.policy.memory.window))
     model.buffer_size = max(model.buffer_size, runs.size + 2 * model.n_envs)
