@@ -1,0 +1,90 @@
+"""d3rlpy's behaviour cloning and CQL on the logs of ``benchmarks.offline``, which must have run first.
+
+Install d3rlpy 2.8 in an environment of its own, and run ``python -m benchmarks.offline_d3rlpy``; it resumes.
+
+Both get the memory that ``from_log`` chose, standardised inputs, rewards scaled as ours are, and our discount, network
+size and batch size. Their rates are 1e-3, above d3rlpy's defaults, since the runs are short. CQL is slow, so it gets
+fewer seeds and fewer updates than ``from_log`` makes.
+"""
+
+import time
+from typing import Any
+
+import d3rlpy
+import gymnasium as gym
+import numpy as np
+import torch as th
+from d3rlpy import algos
+
+from benchmarks.offline_tasks import EVALUATION_SEED, SEEDS, TASKS, Results, make_log
+from sb3_hodgeflow import HFPS, Memory
+from sb3_hodgeflow.offline import _training
+from sb3_hodgeflow.offline._runs import Runs
+
+RATE = 1e-3
+# By the algorithm and whether the actions are continuous: the updates, and the number of seeds.
+SIZES = {("BC", False): (4000, 5), ("BC", True): (4000, 5), ("CQL", False): (6000, 2), ("CQL", True): (3000, 2)}
+
+
+def make(name: str, space: Any) -> Any:
+    network = d3rlpy.models.VectorEncoderFactory([64, 64])
+    if isinstance(space, gym.spaces.Discrete):
+        shared = {"encoder_factory": network, "learning_rate": RATE, "batch_size": 64}
+        if name == "BC":
+            return algos.DiscreteBCConfig(**shared).create()
+        return algos.DiscreteCQLConfig(**shared, gamma=_training.GAMMA, target_update_interval=100).create()
+    shared = {"action_scaler": d3rlpy.preprocessing.MinMaxActionScaler(space.low, space.high), "batch_size": 64}
+    if name == "BC":
+        return algos.BCConfig(**shared, encoder_factory=network, learning_rate=RATE).create()
+    networks = {"actor_encoder_factory": network, "critic_encoder_factory": network}
+    rates = {"actor_learning_rate": RATE, "critic_learning_rate": RATE}
+    return algos.CQLConfig(**shared, **networks, **rates, gamma=_training.GAMMA, tau=0.02).create()
+
+
+def run(name: str, task: str, seed: int, memory: Memory, n_updates: int) -> dict[str, float]:
+    log = make_log(task, seed)
+    runs, space = Runs.of(log), log.action_space
+    ours = HFPS._for_spaces(log.observation_space, space, memory=memory, normalize=True, gamma=_training.GAMMA)
+    _training.load_log(ours, runs)
+    steps, inputs = ours._experience().read(np.arange(runs.size), _training.GAMMA, 1), ours.policy.inputs
+    timeouts = runs.last & ~runs.terminated
+    data = d3rlpy.dataset.MDPDataset(steps.observations, steps.actions, steps.rewards, runs.terminated, timeouts)
+
+    d3rlpy.seed(seed)
+    model, start = make(name, space), time.process_time()
+    quiet = {"show_progress": False, "logger_adapter": d3rlpy.logging.NoopAdapterFactory()}
+    model.fit(data, n_updates, n_steps_per_epoch=n_updates, **quiet)
+    seconds = time.process_time() - start
+
+    envs = [gym.make(TASKS[task][0]) for _ in range(TASKS[task][2])]
+    seen = np.array([env.reset(seed=EVALUATION_SEED + i)[0] for i, env in enumerate(envs)], np.float64)
+    state, returns, running = np.zeros((len(envs), inputs.state_width)), np.zeros(len(envs)), set(range(len(envs)))
+    while running:
+        state = inputs.advance(state, seen)
+        actions = model.predict(inputs.of_state(state))
+        inputs.remember(state, actions)
+        for i in list(running):
+            seen[i], reward, terminated, truncated, _ = envs[i].step(actions[i])
+            returns[i] += reward
+            running -= {i} if terminated or truncated else set()
+    return {"return": returns.mean(), "seconds": seconds, "updates": n_updates}
+
+
+def main() -> None:
+    th.set_num_threads(1)
+    results, ours = Results("offline_d3rlpy"), Results("offline").found
+    for name in ("BC", "CQL"):
+        for task, (env_id, *_) in TASKS.items():
+            n_updates, n_seeds = SIZES[name, isinstance(gym.make(env_id).action_space, gym.spaces.Box)]
+            runs = []
+            for seed in SEEDS[:n_seeds]:
+                memory = eval(ours[f"{task} {seed}"]["memory"], {"Memory": Memory})
+                runs.append(results.get(f"{name} {task} {seed}", run, name, task, seed, memory, n_updates))
+            returns, seconds = ([one[key] for one in runs] for key in ("return", "seconds"))
+            print(
+                f"{name} on {task}: {np.mean(returns):.1f} ± {np.std(returns, ddof=1):.1f} in {np.mean(seconds):.1f} s"
+            )
+
+
+if __name__ == "__main__":
+    main()

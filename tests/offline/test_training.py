@@ -1,0 +1,160 @@
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_hodgeflow import HFPS, AutoHFPS, estimate_return, read_log, record
+from sb3_hodgeflow.offline import _training
+from sb3_hodgeflow.offline._runs import Runs
+from tests.helpers import Noise, assert_same, make, no_warnings, reload, snapshot
+from tests.offline.plants import Dial, choice_table, dial_table
+
+TARGETS = np.linspace(41, 59, 10, dtype=np.float32)[:, None]
+
+
+def quickly(log, n_updates=24, **arguments):
+    return AutoHFPS.from_log(log, 0, n_updates=n_updates, progress_bar=False, **arguments)
+
+
+def miss(model):
+    return np.abs(model.predict(TARGETS, deterministic=True)[0] - TARGETS).mean()
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    dial_table().to_csv(path := tmp_path_factory.mktemp("logs") / "dial.csv", index=False)
+    with no_warnings():
+        return quickly(path, 2400)
+
+
+def test_it_beats_the_logged_controller_inside_the_logged_range(trained):
+    actions = dial_table()["action [%]"]
+    assert miss(trained) < 3  # The logged controller aims 5 too high.
+    assert actions.min() <= trained.action_space.low[0] < trained.action_space.high[0] <= actions.max()
+    assert trained.action_space.high[0] - trained.action_space.low[0] == pytest.approx(np.ptp(actions), abs=1e-3)
+    assert trained._columns["actions"] == [{"name": "action [%]", "unit": "%", "labels": None}]
+    assert (trained.td_clip, trained._residual_pessimism, bool(trained.memory)) == (1.0, 0.0, False)
+    assert estimate_return(trained, dial_table(1100, seed=1)).verdict == "better"
+
+
+@pytest.mark.parametrize("n_envs", [1, 2])
+def test_it_goes_on_learning_on_a_plant_with_other_bounds(trained, n_envs):
+    env = make_vec_env(Dial, n_envs)
+    model = reload(trained, env) if n_envs > 1 else reload(trained)
+    if n_envs == 1:
+        model.set_env(env)
+    assert miss(model) == miss(trained)
+    model.learning_starts = 100
+    with no_warnings():
+        model.learn(300)
+    targets, actions = np.array(env.envs[0].unwrapped.actions).T
+    assert np.median(np.abs(actions - targets)[:50]) < 4  # Random actions would miss by 12.
+    assert model._n_updates > trained._n_updates and model._conservatism == 0
+    assert model.action_space == trained.action_space
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (Noise(spaces.Box(-1, 1, (3,)), Dial.action_space), r"shapes are \(1,\) and \(3,\)"),
+        (Noise(Dial.observation_space, spaces.Box(0, 1, (1,))), "the model can choose 3"),
+        (VecNormalize(make_vec_env(Dial)), "leave VecNormalize out"),
+    ],
+)
+def test_a_plant_that_does_not_fit_is_refused(trained, env, message):
+    with pytest.raises(ValueError, match=message):
+        reload(trained, env)
+
+
+def test_pretrain_keeps_its_start_and_the_log():
+    model = AutoHFPS("MlpPolicy", env := Dial(), seed=0).pretrain(dial_table(1100), n_updates=1200)
+    assert model.action_space == Dial.action_space and model.replay_buffer.size() == 1000
+    model.learn(96)
+    targets, actions = np.array(env.actions).T
+    assert np.mean(np.abs(actions - targets) < 10) > 0.9 and model.replay_buffer.size() == 1096
+    assert HFPS("MlpPolicy", Dial(), **model.choices).policy.actions.levels == model.policy.actions.levels
+    with pytest.raises(ValueError, match="comes before learn"):
+        model.pretrain(dial_table())
+
+
+def test_pretrain_refuses_a_log_of_another_shape_and_a_model_that_does_not_scale():
+    with pytest.raises(ValueError, match=r"shape \(1,\), and the environment's \(4,\)"):
+        AutoHFPS("MlpPolicy", gym.make("CartPole-v1")).pretrain(dial_table(300))
+    with pytest.raises(ValueError, match="normalize=True"):
+        make("HFPS", Dial()).pretrain(dial_table(300))
+    with pytest.raises(ValueError, match="needs a potential"):
+        make("DoubleDQN", Dial(), normalize=True).pretrain(dial_table(300), residual_pessimism=1)
+
+
+def test_only_logged_settings_are_ever_chosen():
+    model = quickly(choice_table([0, 10, 25, 100], [0, 0, 1.0, 0]), 240)
+    assert model.controller()([0.0]).tolist() == [25]
+    anywhere = np.random.default_rng(0).normal(0, 10, (500, 1))
+    assert set(model.predict(anywhere, deterministic=True)[0].flat) <= {0, 10, 25, 100}
+
+
+def test_text_actions_keep_their_labels_and_progress_is_shown(capsys):
+    model = AutoHFPS.from_log(choice_table(["off", "on"], [0, 1.0]), 0, n_updates=240)
+    assert model._columns["actions"][0]["labels"][model.controller()([0.0])] == "on"
+    assert "Learning from the log: 100%" in capsys.readouterr().err
+    with pytest.raises(ValueError, match=r"holds \['low', 'on'\], and the model learned on \['off', 'on'\]"):
+        estimate_return(model, choice_table(["low", "on"], [0, 1.0]))
+
+
+def test_dict_observations_several_actions_and_a_seed():
+    seen = spaces.Dict({"level": spaces.Box(0, 1, (2,)), "mode": spaces.Discrete(3, start=1)})
+    log = record(Noise(seen, spaces.MultiDiscrete([2, 3])), lambda _: [0, 1], 300, 0.5, 0)
+    first, second = (quickly(log, memory=2) for _ in range(2))
+    assert_same(snapshot(first), snapshot(second))
+    assert first.memory == 2 and log.action_space.contains(first.controller()(seen.sample()))
+
+
+def test_one_long_episode_is_cut_so_that_the_model_learns_to_start():
+    log = read_log(choice_table([0, 1], [0, 1.0], 501))
+    model = HFPS._for_spaces(log.observation_space, log.action_space, normalize=True, buffer_size=100)
+    _training.load_log(model, Runs.of(log))
+    assert np.flatnonzero(model.replay_buffer.dones).tolist() == list(range(49, 500, 50))
+    assert not model.replay_buffer.terminated(np.arange(500)).any()
+
+
+def test_both_paths_agree_and_pessimism_changes_the_update():
+    log, weights = read_log(choice_table([0, 1, 2], [0, 1.0, 0.5])), {}
+    for fused, pessimism in ((True, 0.0), (True, 0.5), (False, 0.5)):
+        settings = {"normalize": True, "seed": 0, "topo_weight": 0, "policy_kwargs": {"net_arch": [8]}}
+        model = HFPS._for_spaces(log.observation_space, log.action_space, fused=fused, **settings)
+        _training.load_log(model, Runs.of(log))
+        _training.fit(model, log, _training.STAGES[0], 2, pessimism, lambda _: None)
+        weights[fused, pessimism] = model.policy.q_net.parameters_to_vector()
+    assert weights[True, 0.5] == pytest.approx(weights[False, 0.5], abs=1e-4)
+    assert weights[True, 0.5] != pytest.approx(weights[True, 0.0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda table: table.drop(columns="reward"), "no rewards. Record how good"),
+        (lambda table: table.drop(columns="action [%]"), "no actions. Record what"),
+        (lambda table: table.assign(**{"action [%]": 50.0}), "never changes.*Record a log"),
+        (lambda table: table[:100], "too short.*Record some"),
+    ],
+)
+def test_a_log_that_cannot_teach_says_what_to_record(change, message):
+    for call in (AutoHFPS.from_log, AutoHFPS("MlpPolicy", Dial()).pretrain, lambda log: estimate_return(abs, log)):
+        with pytest.raises(ValueError, match=message):
+            call(change(dial_table(400)))
+
+
+def test_bad_arguments_are_refused():
+    with pytest.raises(ValueError, match="residual_pessimism must be"):
+        quickly(pd.DataFrame(), residual_pessimism=-1)
+    with pytest.raises(TypeError, match="gamma"):
+        quickly(dial_table(300), gama=0.9)
+
+
+def test_a_controller_without_noise_is_imitated_with_a_warning():
+    with pytest.warns(UserWarning, match="can only be imitated"):
+        model = quickly(dial_table(1100, spread=0), 2400)
+    assert model.predict(TARGETS, deterministic=True)[0] == pytest.approx(TARGETS + 5, abs=1.5)
