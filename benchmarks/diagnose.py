@@ -56,8 +56,8 @@ class Case(NamedTuple):
     n_steps: int = 20_000
 
     @property
-    def is_log(self) -> bool:
-        return self.name.startswith("log")
+    def kind(self) -> str:
+        return next((prefix for prefix in ("log", "popgym", "cue") if self.name.startswith(prefix)), "environment")
 
 
 def registered(env_id: str, markov: bool, history: int | None = None) -> Case:
@@ -155,12 +155,12 @@ def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
     for seed in range(FIRST_SEED, FIRST_SEED + n_seeds):
         for case in (case for case in cases if (case.name, seed) not in done):
             residual = ""
-            if case.is_log:
+            if case.kind == "log":
                 report = diagnose(case.make(seed), seed=seed)
             else:
                 with Recorder(case.make()) as env:
                     report = diagnose(env, n_steps=case.n_steps, seed=seed)
-                if seed == FIRST_SEED and not case.name.startswith("popgym"):
+                if seed == FIRST_SEED and case.kind == "environment":
                     residual = f"{raw_residual(env, seed):.3f}"
             row = {
                 "case": case.name,
@@ -201,8 +201,8 @@ def table(path: Path) -> None:
         delays = ", ".join(f"{delay:.0f} in {count}" for delay, count in runs["delay"].value_counts().items())
         cells = [case.name, "yes" if case.markov else "no", *counts, share, history, delays, residual.strip("na")]
         print("|", " | ".join(map(str, cells)), "|")
-    is_markov = results["case"].map({case.name: case.markov for case in CASES})
-    print("\n", pd.crosstab(is_markov.rename("Markov?"), results["verdict"]))
+    kinds = results["case"].map({case.name: f"{case.kind}, {'Markov' if case.markov else 'memory'}" for case in CASES})
+    print("\n", pd.crosstab(kinds, results["verdict"], margins=True))
 
 
 def cost(task: str, n_steps: int, n_columns: int | None) -> dict:

@@ -1,8 +1,8 @@
 """``diagnose``: choose the reader for a source, then analyse what it read."""
 
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
@@ -14,13 +14,12 @@ from sb3_hodgeflow._checks import check_count
 from sb3_hodgeflow._environments import make_environment
 from sb3_hodgeflow.data import read_log
 from sb3_hodgeflow.data._read import names_a_log
-from sb3_hodgeflow.diagnostics._advice import advise
+from sb3_hodgeflow.diagnostics._advice import for_environment, for_log, with_environment
 from sb3_hodgeflow.diagnostics._analysis import analyse
 from sb3_hodgeflow.diagnostics._estimate import N_STAGES
 from sb3_hodgeflow.diagnostics._report import Report
 from sb3_hodgeflow.diagnostics._sources.environment import read_environment
 from sb3_hodgeflow.diagnostics._sources.log import from_log
-from sb3_hodgeflow.diagnostics._trajectories import Trajectories
 
 _MAX_HISTORY = 256
 
@@ -45,8 +44,8 @@ def diagnose(
     :param source: a Gymnasium environment, a ``VecEnv`` or an environment's ID; an off-policy SB3 model with its
         replay buffer; a ``Log``; or anything that ``read_log`` reads
     :param n_steps: steps to run an environment for. Logged data and replay buffers are used whole
-    :param max_history: the longest history to recommend. If older steps still help, a recurrent agent is
-    :param policy: for an environment, an SB3 model or a function from observation to action. The default is random
+    :param max_history: the longest history to recommend. The report says if older steps still help
+    :param policy: for an environment, an SB3 model or a controller. The default is random
     :param seed: makes the result repeatable. Without one, ``report.seed`` gives the one drawn
     :param columns: for a table, maps any of the roles ``observation``, ``action``, ``reward``, ``terminated``,
         ``truncated``, ``episode``, ``time`` and ``ignore`` to a column, a list of columns or ``None``
@@ -71,31 +70,31 @@ def diagnose(
 
     console = Console(stderr=True)
     shown = progress_bar and (console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=True, disable=not shown, redirect_stdout=False) as progress:
+    progress = Progress(console=console, transient=True, disable=not shown, redirect_stdout=False)
+    with progress, ExitStack() as stack:
         task = progress.add_task(
             "Collecting" if is_environment else "Reading", total=n_steps if is_environment else None
         )
         if is_environment:
-            data = _collect(source, n_steps, policy, rng, lambda steps: progress.advance(task, steps))
+            env = stack.enter_context(make_environment(source)) if is_id else source
+            data = read_environment(env, n_steps, policy, rng, lambda steps: progress.advance(task, steps))
         elif is_model:
             from sb3_hodgeflow.diagnostics._sources.model import read_replay_buffer
 
             data = read_replay_buffer(source, int(rng.integers(2**31)))
         else:
-            data = from_log(read_log(source, columns, separator=separator, decimal=decimal))
+            log = read_log(source, columns, separator=separator, decimal=decimal)
+            data = from_log(log)
         progress.reset(task, description="Testing", total=N_STAGES)
-        return advise(*analyse(data, max_history, seed, lambda: progress.advance(task)))
+        report, needs_rewards = analyse(data, max_history, seed, lambda: progress.advance(task))
+    if is_id:
+        return with_environment(for_environment(report, needs_rewards, env), source, {})
+    if is_environment or is_model:
+        return for_environment(report, needs_rewards, source)
+    options = {"columns": columns and dict(columns), "separator": separator, "decimal": decimal}
+    return for_log(report, needs_rewards, log, source, {name: value for name, value in options.items() if value})
 
 
 def _is(value: Any, module: str, name: str) -> bool:
     """``isinstance`` without the import: no instance can exist before its module is loaded."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
-def _collect(
-    source: Any, n_steps: int, policy: Any, rng: np.random.Generator, advance: Callable[[int], None]
-) -> Trajectories:
-    if not isinstance(source, str):
-        return read_environment(source, n_steps, policy, rng, advance)
-    with closing(make_environment(source)) as env:
-        return read_environment(env, n_steps, policy, rng, advance)
