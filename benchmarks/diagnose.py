@@ -218,8 +218,8 @@ def cost(task: str, n_steps: int, n_columns: int | None) -> dict:
 
 def speed() -> None:
     runs = [("CartPole-v1", 20_000, None)]
-    runs += [("table", rows, 30) for rows in (2_000, 20_000, 200_000)]
-    runs += [("table", 2_000, columns) for columns in (100, 300, 990)]
+    runs += [("table", rows, 30) for rows in (2_000, 20_000)]
+    runs += [("table", 2_000, columns) for columns in (99, 300, 990)]
     rows = []
     for run in runs:
         with ProcessPoolExecutor(1) as process:
