@@ -31,7 +31,9 @@ _ALGORITHMS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", metavar="SOURCE", help="an environment's ID, a log's file, a Minari dataset, or a model's .zip"
+        "source",
+        metavar="SOURCE",
+        help="an environment's ID or MODULE:CLASS, a log, a Minari dataset, or a model's .zip",
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write the report as one page, with plots")

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_hodgeflow import _user_code
 from sb3_hodgeflow.data import Log
 from sb3_hodgeflow.diagnostics._adapters import action_adapter, is_flat, observation_adapters
 from sb3_hodgeflow.diagnostics._report import Report
@@ -75,8 +77,26 @@ def with_environment(report: Report, env_id: str, options: Mapping[str, Any], pa
     elif "NoVel" in env_id and "rl_zoo3.import_envs" in sys.modules:
         imports.append("import rl_zoo3.import_envs")
     rest = [line for line in (report.code or "").splitlines() if not line.startswith("env = gym.make(")]
-    lines = [*imports, f"env = {_call('gym.make', ascii(env_id), options)}", *rest]
+    lines = [*imports, *_making(env_id, options), *rest]
     return replace(report, code=_program(lines))
+
+
+def _making(reference: str, options: Mapping[str, Any]) -> list[str]:
+    """Gymnasium knows neither ``MODULE:CLASS`` nor a module's path."""
+    if ":" not in reference or reference in gym.registry:
+        return [f"env = {_call('gym.make', ascii(reference), options)}"]
+    source, _, name = reference.rpartition(":")
+    module = _user_code.module_of(reference)
+    if source.endswith(".py"):
+        folder = os.path.dirname(module.__file__ or "")
+        source, lines = "plant", ["import importlib", "import sys", f"sys.path.insert(0, {folder!a})"]
+        lines.append(f"plant = importlib.import_module({module.__name__!a})")
+    else:
+        lines = [f"import {source}"]
+    if "_reference" not in (spec := gym.spec(_user_code.environment_id(reference))).kwargs:
+        return [*lines, *_making(spec.id, options)]
+    is_built = isinstance(_user_code.load(reference), gym.Env)
+    return [*lines, f"env = {source}.{name}" if is_built else f"env = {_call(f'{source}.{name}', '', options)}"]
 
 
 def with_log(report: Report, path: str, options: Mapping[str, Any]) -> Report:
@@ -92,8 +112,10 @@ def _from_log(argument: str) -> str:
 
 def _call(function: str, first: str, options: Mapping[str, Any]) -> str:
     if all(key.isidentifier() for key in options):
-        return f"{function}({', '.join([first, *(f'{key}={value!a}' for key, value in options.items())])})"
-    return f"{function}({first}, **{dict(options)!a})"
+        keywords = [f"{key}={value!a}" for key, value in options.items()]
+    else:
+        keywords = [f"**{dict(options)!a}"]
+    return f"{function}({', '.join(filter(None, [first, *keywords]))})"
 
 
 def _program(lines: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """The recommended code runs as printed, for every kind of space and source."""
 
 import re
+import sys
 import textwrap
 from dataclasses import replace
 
@@ -106,6 +107,31 @@ def test_the_command_line_repeats_its_arguments(capsys):
     assert main(["diagnose", "Pendulum-v1", "--env-kwargs", "g:3.5", "--gym-packages", "json", "--n-steps", "5"]) == 0
     scope = run(printed(capsys.readouterr().out))
     assert (scope["env"].unwrapped.g, scope["json"].__name__) == (3.5, "json")
+
+
+@pytest.mark.parametrize(
+    ("words", "delay"),
+    [
+        ("own_plant:Tank --env-kwargs delay:3", 3),
+        ("own_plant:built", 2),
+        ("own_plant:OwnPlant-v0", 1),
+        ("own_plant.py:Tank", 0),
+    ],
+)
+def test_a_users_own_class_needs_nothing_else(words, delay, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "own_plant.py").write_text(
+        "import gymnasium\nfrom benchmarks.diagnose_tasks import Tank\n"
+        "built = Tank(2)\ngymnasium.register('OwnPlant-v0', lambda: Tank(1))\n"
+    )
+    monkeypatch.setattr(gym, "registry", registry := dict(gym.registry))
+    monkeypatch.setattr(gym.envs.registration, "registry", registry)
+    try:
+        assert main(["diagnose", *words.split(), "--n-steps", "5"]) == 0
+        assert run(printed(capsys.readouterr().out))["env"].unwrapped.delay == delay
+    finally:
+        del sys.modules["own_plant"]
 
 
 def test_a_log_with_actions_and_rewards_is_trained_from(plant, tmp_path, capsys):
