@@ -154,7 +154,7 @@ def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
     done = set(pd.read_csv(path)[["case", "seed"]].itertuples(index=False, name=None)) if path.exists() else set()
     for seed in range(FIRST_SEED, FIRST_SEED + n_seeds):
         for case in (case for case in cases if (case.name, seed) not in done):
-            residual = ""
+            residual, start = "", time.process_time()
             if case.kind == "log":
                 report = diagnose(case.make(seed), seed=seed)
             else:
@@ -174,6 +174,7 @@ def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
                 "delay": report.delays[0].steps if report.delays else "",
                 "feedback_warning": int(any("feedback" in warning for warning in report.warnings)),
                 "raw_residual": residual,
+                "cpu_seconds": f"{time.process_time() - start:.1f}",
             }
             with path.open("a", newline="") as file:
                 writer = csv.DictWriter(file, list(row), lineterminator="\n")
