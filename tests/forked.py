@@ -1,6 +1,6 @@
 """Run a Python program in a process of its own, without paying seconds for PyTorch's import each time.
 
-The process is forked from a server that has loaded PyTorch and SB3, but neither this package nor RL Zoo.
+The process is forked from a server that has imported ``tests.preloaded``.
 """
 
 import multiprocessing
@@ -13,8 +13,7 @@ from pathlib import Path
 
 if sys.platform == "linux":
     CONTEXT = multiprocessing.get_context("forkserver")
-    # PyTorch loads its compiler with the first optimiser.
-    CONTEXT.set_forkserver_preload(["stable_baselines3", "torch._dynamo", "optuna", "huggingface_sb3", "scipy.stats"])
+    CONTEXT.set_forkserver_preload(["tests.preloaded"])
 else:
     CONTEXT = multiprocessing.get_context("spawn")
 

@@ -5,6 +5,7 @@ Linux, where forking is unsafe or missing, each call starts a new interpreter. `
 cannot do this job: Dask's workers are daemons, which it forbids to have children.
 """
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -112,7 +113,10 @@ def serve() -> None:
     os.dup2(2, 1)
     forks = sys.platform == "linux"
     if forks:
+        gc.disable()
         importlib.import_module(_TRAINING).warm_up()
+        gc.freeze()  # Or each child's first collection would walk, and so copy, all that has been imported.
+        gc.enable()
         os.register_at_fork(after_in_child=channel.close)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     context: Any = multiprocessing.get_context("fork" if forks else "spawn")

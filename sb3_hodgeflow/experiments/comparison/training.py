@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numba
 import torch as th
 import yaml
 from rl_zoo3 import ALGOS
@@ -31,9 +32,10 @@ _LIBRARIES = ("stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch
 
 
 def warm_up() -> None:
-    """Pay once for the imports that every run would make. PyTorch loads its compiler with the first optimiser."""
+    """Pay once for what every run would load. PyTorch and Numba both load their compilers on first use."""
     zoo.register()
     th.optim.Adam([th.zeros(1, requires_grad=True)])
+    numba.njit(lambda: 0)()
 
 
 def resolve(cells: list[Cell], scratch: Path, progress: Any) -> tuple[list[Cell], list[str]]:
