@@ -82,7 +82,7 @@ def test_every_algorithm_trains_tunes_and_plays(tmp_path):
             command()
 
         sb3_hodgeflow.zoo.register()
-        for algo in ["hfps", "hfps_lstm", "hodge_ac", "double_dqn", "dueling_dqn", "drqn", "adrqn", "r2d2", "dqn"]:
+        for algo in "hfps hfps_auto hfps_lstm hodge_ac double_dqn dueling_dqn drqn adrqn r2d2 dqn".split():
             short = ["-n", "64", "--eval-episodes", "1", "-params", "learning_starts:32", "buffer_size:200"]
             run(train, *short)
             run(enjoy, "--no-render", "-n", "5")
@@ -93,8 +93,8 @@ def test_every_algorithm_trains_tunes_and_plays(tmp_path):
         """,
         tmp_path,
     )
-    assert result.stdout.count("Episode Length 5") == 9
-    assert result.stdout.count("Number of finished trials:  2") == result.stdout.count("Loading from Optuna") == 8
+    assert result.stdout.count("Episode Length 5") == 10
+    assert result.stdout.count("Number of finished trials:  2") == result.stdout.count("Loading from Optuna") == 9
     assert "pruned" not in result.stderr
 
 

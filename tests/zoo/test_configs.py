@@ -60,6 +60,6 @@ def test_a2c_has_two_linear_heads_on_one_backbone():
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_tuned_entry_builds_a_model(algo):
     entries = read("hyperparams", algo)
-    assert "default" in entries and ("atari" in entries or algo == "hfps_auto")
+    assert {"default", "atari"} <= entries.keys()
     for entry in entries.values():
         assert build(algo, entry).algorithm_name == ALGORITHMS[algo].class_name

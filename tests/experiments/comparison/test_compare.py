@@ -180,7 +180,7 @@ def test_a_suite_with_hfps_its_ablation_and_a_window(compare):
 
 
 def test_every_zoo_algorithm_has_default_settings_for_a_users_environment(compare):
-    algos = "hfps hfps_lstm hodge_ac double_dqn dueling_dqn drqn adrqn r2d2 dqn qrdqn ppo ppo_lstm a2c trpo"
+    algos = "hfps hfps_auto hfps_lstm hodge_ac double_dqn dueling_dqn drqn adrqn r2d2 dqn qrdqn ppo ppo_lstm a2c trpo"
     assert compare(f"--algos {algos} --seeds 1 {SMALL} --config default") == 0, compare.stderr
     assert [(row["algo"], row["final_mean"]) for row in compare.rows("summary.csv")] == [
         (a, "5") for a in algos.split()
