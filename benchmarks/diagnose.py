@@ -70,7 +70,7 @@ def logged(name: str, make: Callable[[], gym.Env], markov: bool, pid: tuple[floa
     def log(seed: int) -> pd.DataFrame:
         return log_of(make, LOG_ROWS, seed, PID(*pid, seed=seed) if pid else None, n_envs)
 
-    return Case(f"log: {name}", log, markov)
+    return Case(f"log: {name}", log, markov, n_steps=LOG_ROWS)
 
 
 POPGYM = ["Autoencode", "Battleship", "CountRecall", "HigherLower", "MineSweeper", "MultiarmedBandit", "RepeatFirst"]
@@ -151,9 +151,9 @@ def raw_residual(env: Recorder, seed: int) -> float:
 
 
 def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
-    done = set(pd.read_csv(path)[["case", "seed"]].itertuples(index=False, name=None)) if path.exists() else set()
+    done = set(pd.read_csv(path).set_index(["case", "n_steps", "seed"]).index) if path.exists() else set()
     for seed in range(FIRST_SEED, FIRST_SEED + n_seeds):
-        for case in (case for case in cases if (case.name, seed) not in done):
+        for case in (case for case in cases if (case.name, case.n_steps, seed) not in done):
             residual, start = "", time.process_time()
             if case.kind == "log":
                 report = diagnose(case.make(seed), seed=seed)
@@ -164,6 +164,7 @@ def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
                     residual = f"{raw_residual(env, seed):.3f}"
             row = {
                 "case": case.name,
+                "n_steps": case.n_steps,
                 "seed": seed,
                 "verdict": report.verdict,
                 "memory_share": f"{report.memory_share:.4f}",
@@ -185,12 +186,11 @@ def accuracy(cases: list[Case], n_seeds: int, path: Path) -> None:
 
 def table(path: Path) -> None:
     results = pd.read_csv(path)
-    print("| Task | Markov? | non-markov | inconclusive | markov | Memory share | `history` | Delay | Raw residual |")
-    print("|---|---|--:|--:|--:|--:|---|---|--:|")
-    for case in CASES:
-        runs = results[results["case"] == case.name]
-        if runs.empty:
-            continue
+    print("| Task | Steps | Markov? | non-markov | inconclusive | markov | Share | History | Delay | Raw residual |")
+    print("|---|--:|---|--:|--:|--:|--:|---|---|--:|")
+    cases = {case.name: case for case in CASES}
+    for (name, n_steps), runs in results.groupby(["case", "n_steps"], sort=False):
+        case = cases[name]
         counts = [(runs["verdict"] == verdict).sum() for verdict in ("non-markov", "inconclusive", "markov")]
         lengths = runs.loc[(runs["verdict"] == "non-markov") & (runs["recurrent"] == 0), "history"]
         history = " to ".join(map(str, sorted({lengths.min(), lengths.max()}))) if len(lengths) else ""
@@ -200,10 +200,10 @@ def table(path: Path) -> None:
             history += f"; recurrent in {runs['recurrent'].sum()}"
         share, residual = f"{runs['memory_share'].median():.3f}", f"{runs['raw_residual'].median():.2f}"
         delays = ", ".join(f"{delay:.0f} in {count}" for delay, count in runs["delay"].value_counts().items())
-        cells = [case.name, "yes" if case.markov else "no", *counts, share, history, delays, residual.strip("na")]
+        cells = [name, n_steps, "yes" if case.markov else "no", *counts, share, history, delays, residual.strip("na")]
         print("|", " | ".join(map(str, cells)), "|")
     kinds = results["case"].map({case.name: f"{case.kind}, {'Markov' if case.markov else 'memory'}" for case in CASES})
-    print("\n", pd.crosstab(kinds, results["verdict"], margins=True))
+    print("\n", pd.crosstab([kinds, results["n_steps"]], results["verdict"], margins=True))
 
 
 def cost(task: str, n_steps: int, n_columns: int | None) -> dict:
@@ -234,9 +234,14 @@ if __name__ == "__main__":
     parser.add_argument("command", choices=["accuracy", "table", "speed"])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--cases", default="", metavar="PATTERN", help="run only the cases whose names match")
+    parser.add_argument("--steps", type=int, default=20_000, help="the most steps that an environment runs for")
     parser.add_argument("--results", type=Path, default=RESULTS / "diagnose.csv")
     args = parser.parse_args()
     RESULTS.mkdir(exist_ok=True)
     if args.command == "accuracy":
-        accuracy([case for case in CASES if re.search(args.cases, case.name)], args.seeds, args.results)
+        chosen = [case for case in CASES if re.search(args.cases, case.name)]
+        short = [
+            case if case.kind == "log" else case._replace(n_steps=min(case.n_steps, args.steps)) for case in chosen
+        ]
+        accuracy(short, args.seeds, args.results)
     speed() if args.command == "speed" else table(args.results)
