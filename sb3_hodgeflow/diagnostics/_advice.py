@@ -18,7 +18,6 @@ from sb3_hodgeflow.diagnostics._report import Report
 from sb3_hodgeflow.diagnostics._sources.spaces import text_keys
 from sb3_hodgeflow.diagnostics._verdict import MIN_STEPS_FOR_MARKOV
 
-_AUTO = 'model = AutoHFPS("MlpPolicy", env, seed=0)'
 _RECURRENT = 'model = RecurrentHFPS("MlpLstmPolicy", env)'
 _GIVEN = "  # log is what diagnose was given"
 _MODULES = {"gym": "gymnasium", "np": "numpy"}
@@ -39,12 +38,14 @@ def for_environment(report: Report, needs_rewards: bool, source: Any) -> Report:
         adapters.insert(0, "env = env.unwrapped.envs[0]  # Wrappers need one environment, and no VecEnv.")
 
     one_line_runs = not is_vectorised and _one_line_runs(report, observations, actions)
-    lines = [*adapters, f"{_AUTO}.learn(1e5)"]
+    is_flattened = needs_rewards or any("FlattenObservation" in line for line in adapters)
+    policy = "MlpPolicy" if is_flattened else _policy(observations)
+    lines = [*adapters, f"{_auto(policy)}.learn(1e5)"]
     if report.verdict == "non-markov":
         line = _one_line(report, needs_rewards)
-        report = replace(report, recommendation=line if one_line_runs else _program([*adapters, _AUTO]))
+        report = replace(report, recommendation=line if one_line_runs else _program([*adapters, _auto(policy)]))
         if not needs_rewards:
-            explicit = f'HFPS("MlpPolicy", env, memory={_memory(report)}, normalize=True)'
+            explicit = f'HFPS("{policy}", env, memory={_memory(report)}, normalize=True)'
             lines.append(f"# Or set the memory yourself: model = {explicit}")
             if one_line_runs and not report.recurrent:
                 lines.append(f"# Or give it to any algorithm: {line}")
@@ -56,7 +57,7 @@ def for_log(report: Report, needs_rewards: bool, log: Log, source: Any, options:
     lines = []
     if report.verdict == "non-markov":
         runs = _one_line_runs(report, log.observation_space, log.action_space or spaces.Discrete(2))
-        line = _one_line(report, needs_rewards) if runs else _AUTO
+        line = _one_line(report, needs_rewards) if runs else _auto(_policy(log.observation_space))
         report = replace(report, recommendation=line)
         lines = [f"{line}  # env is a simulator of the plant"]
     steps = log.steps
@@ -104,6 +105,14 @@ def with_log(report: Report, path: str, options: Mapping[str, Any]) -> Report:
     if _GIVEN not in (report.code or ""):
         return report
     return replace(report, code=_program([_from_log(_call("read_log", ascii(path), options))]))
+
+
+def _policy(observations: spaces.Space) -> str:
+    return "MultiInputPolicy" if isinstance(observations, spaces.Dict) else "MlpPolicy"
+
+
+def _auto(policy: str) -> str:
+    return f'model = AutoHFPS("{policy}", env, seed=0)'
 
 
 def _from_log(argument: str) -> str:

@@ -77,7 +77,7 @@ class ResidualCallback(BaseCallback):
         if not has_td_error(model):
             raise ValueError(
                 f"ResidualCallback needs a value function without memory, as in DQN, SAC, TD3, PPO or A2C, "
-                f"and {type(model).__name__} has none"
+                f"and {type(model).__name__} has none. For an agent with memory, HFPS(topo_weight=0) logs these tags"
             )
         self._policy = model.policy
         self._recent.clear()

@@ -20,6 +20,8 @@ from sb3_hodgeflow.diagnostics import Report
 from sb3_hodgeflow.diagnostics._advice import for_environment
 from sb3_hodgeflow.wrappers import ObservationHistory
 
+pytestmark = pytest.mark.filterwarnings("ignore:Exploration ends")
+
 VECTOR, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3, start=-1)
 GRID = spaces.Box(0, 5, (2, 2, 3), np.uint8)
 OBSERVATIONS = {
@@ -87,6 +89,12 @@ def test_every_kind_of_space(both, recurrent):
         run(line, **scope)
     known = {"RecurrentHFPS": sb3_hodgeflow.RecurrentHFPS, "ObservationHistory": ObservationHistory}
     run(report.recommendation, env=Strict(*both), **known)
+
+
+@pytest.mark.parametrize("name", ["Dict", "nested", "mission"])
+def test_past_rewards_with_observations_in_parts(name):
+    report = for_environment(FOUND, True, Strict(OBSERVATIONS[name]))
+    assert isinstance(run(report.code, env=Strict(OBSERVATIONS[name]))["env"], ObservationHistory)
 
 
 @pytest.mark.parametrize("needs_rewards", [False, True])

@@ -1,6 +1,4 @@
 import random
-import subprocess
-import sys
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import KVWriter, Logger
 
 from sb3_hodgeflow import HFPS, ResidualCallback
+from tests.forked import python
 
 NAMES = "td_norm integrable_norm residual_norm residual_norm_unfitted quality effective_weight potential_loss"
 TAGS = {f"hodge/{name}" for name in NAMES.split()}
@@ -78,7 +77,9 @@ def test_logs_every_tag_and_changes_nothing(algorithm, options):
 
 @pytest.mark.parametrize(("algorithm", "options"), [(DQN, {"train_freq": 100}), (A2C, {"n_steps": 550})])
 def test_an_integrable_td_error_leaves_no_residual(algorithm, options):
-    callback = ResidualCallback(learning_rate=0.03, net_arch=[8], potential_steps=3)
+    callback = ResidualCallback(
+        learning_rate=0.03, net_arch=[8], potential_steps=3, update_freq=20 if algorithm is DQN else 10
+    )
     last = train(frozen(algorithm, Flip(), 0.0, **options), 2100 if algorithm is DQN else 1100, callback)[-1]
     assert last["hodge/td_norm"] == pytest.approx(2)
     assert last["hodge/integrable_norm"] == pytest.approx(2, abs=0.05)
@@ -107,7 +108,7 @@ def test_refusals():
         ResidualCallback(differential="curl")
 
 
-def test_training_with_it_loads_no_analysis_code():
+def test_training_with_it_loads_no_analysis_code(tmp_path):
     code = """
 import sys
 from stable_baselines3 import A2C
@@ -118,4 +119,4 @@ from sb3_hodgeflow.diagnostics import ResidualCallback
 A2C("MlpPolicy", "CartPole-v1").learn(20, ResidualCallback())
 print([name for name in sys.modules if name.startswith(analysis)])
 """
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+    assert python("-c", code, cwd=tmp_path).stdout == "[]\n"

@@ -1,8 +1,5 @@
 """Environments, policies, replay buffers and datasets of arrays."""
 
-import subprocess
-import sys
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -17,6 +14,7 @@ from benchmarks.diagnose_tasks import Lagged
 from sb3_hodgeflow import HFPS, diagnose
 from sb3_hodgeflow.diagnostics._sources.environment import read_environment
 from sb3_hodgeflow.diagnostics._sources.model import read_replay_buffer
+from tests.forked import python
 
 
 class Counter(gym.Env):
@@ -78,6 +76,14 @@ def test_nested_spaces_are_named_by_component():
     ]
 
 
+def test_a_plants_own_names_are_used_while_they_fit():
+    env = Counter()
+    env.observation_names, env.action_names = "level [m]", ("pump", "one too many")
+    data = collect(gym.wrappers.TimeLimit(env, 9), 2)
+    assert (data.observations[0].name, data.actions[0].name) == ("level [m]", "action")
+    assert collect(gym.wrappers.RescaleObservation(env, 0, 1), 2).observations[0].name == "obs[0]"
+
+
 @pytest.mark.parametrize(
     ("space", "message"),
     [
@@ -97,14 +103,14 @@ def test_nan_from_an_environment_is_named():
         diagnose(env, n_steps=10)
 
 
-def test_zoo_ids_work_and_leave_gymnasium_unpatched():
+def test_zoo_ids_work_and_leave_gymnasium_unpatched(tmp_path):
     code = """
 import gymnasium as gym
 from sb3_hodgeflow import diagnose
 report = diagnose("CartPoleNoVel-v1", n_steps=1500, seed=0)
 print(report.verdict, report.history, sorted(report.affected)[:2], gym.wrappers.TimeLimit.__name__)
 """
-    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    output = python("-c", code, cwd=tmp_path).stdout
     assert output.strip() == "non-markov 1 ['obs[0]', 'obs[2]'] TimeLimit"
 
 

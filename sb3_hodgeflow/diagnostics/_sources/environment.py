@@ -22,7 +22,8 @@ def read_environment(
     env: Any, n_steps: int, policy: Any, rng: np.random.Generator, advance: Callable[[int], None]
 ) -> Trajectories:
     """Run a Gymnasium environment or an SB3 ``VecEnv`` for ``n_steps``. ``advance`` is told of the steps done."""
-    observation_layout, action_layout = Columns(env.observation_space, "obs"), Columns(env.action_space, "action")
+    observation_layout = Columns(env.observation_space, "obs", _declared_names(env, "observation"))
+    action_layout = Columns(env.action_space, "action", _declared_names(env, "action"))
     spec = getattr(env, "spec", None) if isinstance(env, gym.Env) else None
     name = spec.id if isinstance(spec, EnvSpec) else type(getattr(env, "unwrapped", env)).__name__
     check_size(f"{n_steps:,} steps of {name}", n_steps, len(observation_layout) + len(action_layout) + 2)
@@ -55,6 +56,13 @@ def read_environment(
         first=starts_after(last),
         random_actions=policy is None,
     )
+
+
+def _declared_names(env: Any, role: str) -> list[str]:
+    """The plant's ``observation_names`` or ``action_names``, unless a wrapper has changed that space."""
+    if not isinstance(env, gym.Env) or getattr(env, f"{role}_space") is not getattr(env.unwrapped, f"{role}_space"):
+        return []
+    return [str(name) for name in np.ravel(getattr(env.unwrapped, f"{role}_names", ()))]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """Split values of a Gymnasium space into the columns that are diagnosed."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,14 +19,19 @@ def text_keys(space: spaces.Space) -> list[str]:
 
 
 class Columns:
-    """The columns of a space, in a fixed order. A ``Dict``'s texts become labels."""
+    """The columns of a space, in a fixed order. A ``Dict``'s texts become labels.
 
-    def __init__(self, space: spaces.Space, name: str) -> None:
+    :param declared: the columns' own names, which are used if there is a distinct one for each
+    """
+
+    def __init__(self, space: spaces.Space, name: str, declared: Sequence[str] = ()) -> None:
         self._labels: dict[str, dict[str, int]] = {key: {} for key in text_keys(space)}
         if isinstance(space, spaces.Dict):
             parts = [(key, spaces.Discrete(2**31) if key in self._labels else part) for key, part in space.items()]
             space = spaces.Dict(parts)
-        self._layout = Layout(space, name)
+        self._layout = layout = Layout(space, name)
+        if len(declared) == len(set(declared) - {"reward", "termination"}) == len(layout.columns):
+            layout.columns = tuple(replace(c, name=own) for c, own in zip(layout.columns, declared, strict=True))
         for leaf_name, _, leaf in self._layout.leaves:
             refuse_images(leaf_name, leaf.shape, None)  # by size. A small one is judged by its values
 
