@@ -39,6 +39,7 @@ def _run(arguments, cwd, outputs):
         with open(path, "wb") as file:
             os.dup2(file.fileno(), stream.fileno())
         stream.reconfigure(encoding="utf-8")
+    multiprocessing.set_forkserver_preload(["__main__"])  # Python's default, for a server of the program's own.
     os.chdir(cwd)
     sys.path.insert(0, str(cwd))
     sys.argv = arguments[1:] if arguments[0] in ("-m", "-c") else arguments
