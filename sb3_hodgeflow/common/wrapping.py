@@ -25,7 +25,7 @@ _HARMLESS = {
     *_MADE,
     *("TimeLimit", "CustomTimeLimit", "Monitor", "RecordEpisodeStatistics", "RecordVideo", "ClipAction", "_NoExhaust"),
     *("TransformReward", "ClipReward", "NormalizeReward", "DelayedReward", "_FloatReward"),
-    *("NoisyObservation", "StickyObservation", "VecMonitor", "VecCheckNan", "VecVideoRecorder"),
+    *("NoisyObservation", "StickyObservation", "VecMonitor", "VecCheckNan", "VecVideoRecorder", "InSpacesOf"),
 }
 
 

@@ -53,16 +53,12 @@ class LogLearner(FeedforwardLearner):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         if self._spaces_from_log:
-            env = in_spaces_of(self, self._as_vec_env(env))
+            env = in_spaces_of(self, self._wrap_env(env, self.verbose))
         super().set_env(env, force_reset)
-
-    @staticmethod
-    def _as_vec_env(env: Any) -> Any:
-        return FeedforwardLearner._wrap_env(environment.make_if_id(env))
 
     @classmethod
     def load(cls: type[Self], path: saving.PathOrFile, env: GymEnv | None = None, *args: Any, **kwargs: Any) -> Self:
         """Load a trusted model or checkpoint: the format unpickles. Other keywords override the saved settings."""
         if env is not None and saving.read_header(path).get("_spaces_from_log"):
-            env = in_spaces_of(super().load(path, None, *args, **kwargs), cls._as_vec_env(env))
+            env = in_spaces_of(super().load(path, None, *args, **kwargs), cls._wrap_env(environment.make_if_id(env)))
         return super().load(path, env, *args, **kwargs)

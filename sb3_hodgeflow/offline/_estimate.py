@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from sb3_hodgeflow.data import read_log
 from sb3_hodgeflow.data._spaces import Layout
 from sb3_hodgeflow.data.controllers import as_controller
 from sb3_hodgeflow.offline._evaluation import Evaluator
 from sb3_hodgeflow.offline._runs import Runs
 from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns
-from sb3_hodgeflow.offline._survey import ONLY_IMITATION, Survey, check_log
+from sb3_hodgeflow.offline._survey import Survey, read
 
 # Shares of the model's actions that the log did not try: above the first is a warning, above the second no estimate.
 _SOME_UNTRIED, _MOST_UNTRIED = 0.02, 0.1
@@ -69,12 +68,12 @@ def estimate_return(model: Any, log: Any) -> Estimate:
     :param model: any model of this package, acting greedily; or a controller, as ``record`` takes it
     :param log: a ``Log``, or anything that ``read_log`` takes
     """
-    check_log(log := read_log(log))
+    log = read(log)
     if getattr(model, "_spaces_from_log", False):
         check_same_columns(log, model._columns)
     elif hasattr(model, "action_space"):
         log = log.with_spaces(model.observation_space, model.action_space)
-    return estimate_with(Evaluator(Survey(check_log(log))), model)
+    return estimate_with(Evaluator(Survey(log)), model)
 
 
 def estimate_with(evaluator: Evaluator, model: Any) -> Estimate:
@@ -101,9 +100,9 @@ def _actions_of(model: Any, runs: Runs) -> np.ndarray:
 
 def judge(evaluator: Evaluator, returns: np.ndarray, untried: float) -> Estimate:
     """Sum up the ``returns`` of a model, of whose actions the share ``untried`` lies outside the log."""
-    survey, (least, most) = evaluator.survey, evaluator.possible
+    survey, least = evaluator.survey, evaluator.possible[0]
     value, logged = float(np.median(returns[:, 0])), float(evaluator.logged[0, 0])
-    warnings, can_tell = [ONLY_IMITATION] * survey.can_only_imitate, untried <= _MOST_UNTRIED
+    warnings, can_tell = survey.why_only_imitate, survey.has_signal and untried <= _MOST_UNTRIED
     if untried > _SOME_UNTRIED:
         warnings.append(
             f"On {untried:.0%} of the steps, the model's action lies outside what the log covers: the logged "
@@ -113,9 +112,6 @@ def judge(evaluator: Evaluator, returns: np.ndarray, untried: float) -> Estimate
         warnings.append(
             f"The log is too short for an estimate. Record at least {_FEWEST_STEPS:,} steps, better 20,000."
         )
-        can_tell = False
-    if least == most:
-        warnings.append("The reward never changes and no episode ends, so the log does not show what failure is like.")
         can_tell = False
 
     factor, bias = stats.t.ppf(0.975, max(evaluator.n_blocks - 1, 1)), _BIAS * abs(value - logged)

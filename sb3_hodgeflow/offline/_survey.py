@@ -1,6 +1,8 @@
 """What a log shows before anything is trained on it: the memory that it needs, and which actions it tried."""
 
+import warnings
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -8,7 +10,7 @@ from gymnasium import spaces
 from sb3_hodgeflow.common.buffers import TransitionBuffer
 from sb3_hodgeflow.common.experience import Experience
 from sb3_hodgeflow.common.spaces import check_observation_space, describe_actions, describe_observations
-from sb3_hodgeflow.data import Log
+from sb3_hodgeflow.data import Log, read_log
 from sb3_hodgeflow.offline._memory import choose_memory, standardised
 from sb3_hodgeflow.offline._networks import Networks
 from sb3_hodgeflow.offline._runs import Runs, fill
@@ -26,14 +28,27 @@ _FEW_SURPRISES = 0.05
 HOW_TO_VARY = (
     "Record a log in which about one action in five is moved a little at random, as record(..., noise=0.2) does"
 )
+NO_SIGNAL = (
+    "The reward never changes and no episode terminates, so the log does not show what is better or worse, and its "
+    "controller can only be imitated. Record a reward that falls when the plant does badly."
+)
 ONLY_IMITATION = (
     "The logged actions follow almost exactly from the observations, so the log does not show what other actions "
     f"would do, and its controller can only be imitated. {HOW_TO_VARY}."
 )
 
 
-def check_log(log: Log) -> Runs:
-    """The log's steps, or an error that says what to record."""
+def read(source: Any) -> Log:
+    """A log that can teach. What the reader dropped or guessed is told, unless the caller read it and can see that."""
+    log = read_log(source)
+    for warning in log.warnings if log is not source else ():
+        warnings.warn(f"{log.source}: {warning}", stacklevel=4)
+    _check(log)
+    return log
+
+
+def _check(log: Log) -> None:
+    """Each error says what to record."""
     if log.action_space is None:
         raise ValueError(
             f"{log.source} has no actions. Record what the controller did at each step, or name that column: "
@@ -56,14 +71,13 @@ def check_log(log: Log) -> Runs:
     if not np.ptp(log.steps.actions, axis=0).any():
         names = ", ".join(repr(column.name) for column in log.action_columns[:10])
         raise ValueError(f"The action ({names}) never changes in {log.source}, so its effect is unknown. {HOW_TO_VARY}")
-    return runs
 
 
 class Survey:
     """A sample of a log's steps, as ``states`` that hold enough of their past, with the ``outcomes`` that followed."""
 
-    def __init__(self, runs: Runs) -> None:
-        log, action_space = runs.log, action_space_of(runs.log)
+    def __init__(self, log: Log) -> None:
+        runs, action_space = Runs.of(log), action_space_of(log)
         seen, self.actions = describe_observations(log.observation_space), describe_actions(action_space, 2)
         size = min(_MOST_STEPS, _MOST_CELLS // (seen.width + self.actions.width))
         self.runs = runs = runs if runs.size <= size else runs.cut(_LONGEST_RUN).thinned(size)
@@ -109,12 +123,18 @@ class Survey:
         return float((np.abs(self._departures(self.runs.actions)[self._held_out]) > _NEAR).any(axis=1).mean())
 
     @property
-    def can_only_imitate(self) -> bool:
-        return self.surprises < _FEW_SURPRISES
+    def has_signal(self) -> bool:
+        steps = self.runs.log.steps
+        return bool(np.ptp(steps.rewards) or steps.terminated.any())  # type: ignore[arg-type]
+
+    @property
+    def why_only_imitate(self) -> list[str]:
+        """Why the log cannot improve on its controller. Empty if it may."""
+        return [ONLY_IMITATION] * (self.surprises < _FEW_SURPRISES) + [NO_SIGNAL] * (not self.has_signal)
 
     def untried(self, actions: np.ndarray) -> float:
         """The share of ``actions``, one for each state, that go further from the usual than the log's did."""
-        known, rare = self.actions, _FEW_SURPRISES / 2 if self.can_only_imitate else 0.005
+        known, rare = self.actions, _FEW_SURPRISES / 2 if self.surprises < _FEW_SURPRISES else 0.005
         low, high = np.quantile(self._departures(self.runs.actions), (rare, 1 - rare), axis=0)
         departures, slack = self._departures(actions), 2 * _NEAR * (2 * known.reach if known.continuous else 1)
         beyond = (departures < low - 2 * _NEAR) | (departures > high + 2 * _NEAR)

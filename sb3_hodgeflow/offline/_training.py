@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from sb3_hodgeflow._checks import check_count, check_range
 from sb3_hodgeflow.common.buffers import TransitionBuffer
 from sb3_hodgeflow.common.experience import Experience
-from sb3_hodgeflow.data import Log, read_log
+from sb3_hodgeflow.data import Log
 from sb3_hodgeflow.hfps._plant import NO_NORMALIZER
 from sb3_hodgeflow.offline import _levels
 from sb3_hodgeflow.offline._estimate import Estimate, judge
@@ -23,7 +23,7 @@ from sb3_hodgeflow.offline._evaluation import Evaluator
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import minibatches
 from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns, columns_of, levels_for
-from sb3_hodgeflow.offline._survey import ONLY_IMITATION, Survey, check_log
+from sb3_hodgeflow.offline._survey import Survey, read
 
 
 class Stage(NamedTuple):
@@ -64,7 +64,7 @@ class Effort(NamedTuple):
 
 
 def survey_of(log: Any) -> Survey:
-    return Survey(check_log(read_log(log)))
+    return Survey(read(log))
 
 
 def model_for(cls: Any, survey: Survey, arguments: dict[str, Any]) -> Any:
@@ -91,10 +91,10 @@ def survey_for(model: Any, log: Any) -> Survey:
     if model.get_vec_normalize_env() is not None:
         raise ValueError(NO_NORMALIZER)
     _check_can_learn(model)
-    check_log(log := read_log(log))
+    log = read(log)
     if model._spaces_from_log:
         check_same_columns(log, model._columns)
-    return survey_of(log.with_spaces(model.observation_space, model.action_space))
+    return Survey(log.with_spaces(model.observation_space, model.action_space))
 
 
 def choices_for(survey: Survey, action_space: spaces.Space) -> dict[str, Any]:
@@ -109,9 +109,9 @@ def train(model: Any, survey: Survey, effort: Effort) -> tuple[Stage, list[str]]
         raise ValueError(f"residual_pessimism needs a potential, and {type(model).__name__} has none: use HFPS")
     total = effort.n_updates or min(max(1.2 * len(log), _FEWEST_UPDATES), _MOST_UPDATES)
     stages, reasons = STAGES, [f"The log showed that {_remembered(survey)} helped to predict what came next."]
-    if survey.can_only_imitate:
-        warnings.warn(ONLY_IMITATION, stacklevel=4)
-        stages, reasons = (STAGES[0]._replace(conservatism=STAGES[0].td_clip),), [*reasons, ONLY_IMITATION]
+    if limits := survey.why_only_imitate:
+        warnings.warn(" ".join(limits), stacklevel=4)
+        stages, reasons = (STAGES[0]._replace(conservatism=STAGES[0].td_clip),), [*reasons, *limits]
     rounds = [max(round(total * stage.share / _ROUND), 1) for stage in stages]
 
     load_log(model, Runs.of(log))

@@ -158,3 +158,11 @@ def test_a_controller_without_noise_is_imitated_with_a_warning():
     with pytest.warns(UserWarning, match="can only be imitated"):
         model = quickly(dial_table(1100, spread=0), 2400)
     assert model.predict(TARGETS, deterministic=True)[0] == pytest.approx(TARGETS + 5, abs=1.5)
+
+
+def test_what_the_reader_dropped_and_a_reward_that_never_changes_are_told():
+    table = choice_table([0, 1], [1.0, 1.0], 300)
+    table.loc[100, "x"] = np.nan
+    with pytest.warns(UserWarning) as caught:
+        quickly(table)
+    assert "'x'" in str(caught[0].message) and "reward never changes" in str(caught[-1].message)
