@@ -18,6 +18,8 @@ from pathlib import Path
 SHORT = {
     "learn": (0, "total_timesteps", 1100),
     "record": (2, "n_steps", 3000),
+    "from_log": (None, "n_updates", 200),
+    "pretrain": (None, "n_updates", 200),
 }
 
 
