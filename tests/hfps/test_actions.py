@@ -67,7 +67,8 @@ def test_the_decoupled_update_by_hand(fused, conservatism, gradient):
     set_linear(model.q_net.q_net[0], [[0.0]] * 5, [1.0, 1, 2, 2, 2])
     set_linear(model.q_net_target.q_net[0], [[0.0]] * 5, [4.0, 6, 10, 0, 7])
     batch = ReplayBufferSamples(*(th.tensor([row]) for row in ([0.0], [0.0, -1], [0.0], [0.0], [2.0])))
-    model.replay_buffer.sample, model._conservatism = lambda *args, **kwargs: batch, conservatism
+    model.replay_buffer.sample = lambda *args, **kwargs: batch
+    model._conservatism = model._first_conservatism = conservatism
     record_logs(model)
     model.train(1)
     assert model.q_net.q_net[0].bias.grad.tolist() == pytest.approx(gradient)
