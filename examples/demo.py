@@ -1,49 +1,46 @@
-"""Train HFPS on a CartPole whose velocities are hidden, with a one-step window as its memory."""
+"""Train AutoHFPS on a heated tank with dead time, and compare it with a tuned PI controller."""
 
 import argparse
 import shlex
+import statistics
 import sys
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
-import rl_zoo3.import_envs  # noqa: F401 (registers CartPoleNoVel-v1)
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_hodgeflow import HFPS
-from sb3_hodgeflow.wrappers import ObservationHistory
+from sb3_hodgeflow import AutoHFPS
+from sb3_hodgeflow.envs.heater import PIController
+
+PLANT = "hodgeflow/Heater-v0"
 
 
-def make_env() -> gym.Env:
-    return ObservationHistory(gym.make("CartPoleNoVel-v1"), length=1)
+def cost(controller: Any, seed: int) -> float:
+    """Of one episode."""
+    env, total, ended = gym.make(PLANT), 0.0, False
+    observation, _ = env.reset(seed=seed)
+    controller.reset()
+    while not ended:
+        observation, reward, _, ended, _ = env.step(controller(observation))
+        total -= float(reward)
+    return total
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=float, default=5e4)
+    parser.add_argument("--steps", type=float, default=1e5)
     parser.add_argument("--logdir", default="runs")
     args = parser.parse_args()
 
-    env = VecNormalize(make_vec_env(make_env, n_envs=4))
-    model = HFPS(
-        "MlpPolicy",
-        env,
-        learning_rate="lin_2e-3",
-        train_freq=1,
-        n_steps=12,
-        double_q=True,
-        target_update_interval=100,
-        exploration_fraction=0.15,
-        exploration_final_eps=0.02,
-        policy_kwargs={"net_arch": [64, 64], "dueling": True},
-        tensorboard_log=args.logdir,
-        seed=0,
-    )
+    model = AutoHFPS("MlpPolicy", gym.make(PLANT), seed=0, tensorboard_log=args.logdir)
     model.learn(args.steps, progress_bar=True)
-    env.training = False
-    mean, deviation = evaluate_policy(model, env, n_eval_episodes=20)
-    print(f"Greedy return over 20 episodes: {mean:.0f} ± {deviation:.0f}, out of 500")
+
+    usual, ours = (
+        statistics.mean(cost(controller, seed) for seed in range(10_000, 10_100))
+        for controller in (PIController(), model.controller())
+    )
+    print(f"It chose {model.choices['memory']} and gamma={model.choices['gamma']}. Mean cost over 100 episodes:")
+    print(f"PI controller: {usual:.0f}\nAutoHFPS:      {ours:.0f}, or {ours / usual:.0%} of that")
     tensorboard = str(Path(sys.executable).with_name("tensorboard"))
     print(f"To see hodge/residual_norm, run: {shlex.join([tensorboard, '--logdir', args.logdir])}")
 

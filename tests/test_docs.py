@@ -49,8 +49,8 @@ def test_commands_parse(page, monkeypatch):
 
 def test_the_demo_runs(tmp_path):
     result = python(ROOT / "examples/demo.py", "--steps", 1100, cwd=tmp_path)
-    assert re.search(r"Greedy return over 20 episodes: \d+.*\n.*tensorboard'? --logdir runs", result.stdout)
-    assert list((tmp_path / "runs").glob("HFPS_*/events.*"))
+    assert re.search(r"PI controller: 401\nAutoHFPS: +\d+, .*\n.*tensorboard'? --logdir runs", result.stdout)
+    assert list((tmp_path / "runs").glob("AutoHFPS_*/events.*"))
 
 
 def test_the_stored_runs_rebuild_the_tables_of_the_results_page(tmp_path, monkeypatch):

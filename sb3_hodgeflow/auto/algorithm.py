@@ -131,7 +131,8 @@ class AutoHFPS(Contest):
         from sb3_hodgeflow.offline import _training
 
         self._set_for_the_run(_RUN_AFTER_A_LOG)
-        self._choose(_training.choices_for(survey, self.action_space))
+        self._choose(plans.FROM_A_LOG | _training.choices_for(survey, self.action_space))
+        self._setup_lr_schedule()
         self._race, self._decided = None, True
         self._new_policy()
         self._create_aliases()

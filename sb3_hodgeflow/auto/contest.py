@@ -92,7 +92,7 @@ class Contest(HFPS):
 
     def _apply_overrides(self, names: set[str]) -> None:
         super()._apply_overrides(names)
-        fixed = {name: getattr(self, name) for name in names & {"gamma", "n_steps"}}
+        fixed = {name: getattr(self, name) for name in names & {"gamma", "n_steps", "td_clip"}}
         self._plans = self._plans and [plan._replace(**fixed) for plan in self._plans]
         for rival in vars(self._rivals).values():
             vars(rival).update(fixed)

@@ -8,21 +8,22 @@ from sb3_hodgeflow.runtime.memory import Memory
 #: Environment steps between rounds of updates. Calls from Python cost less in rounds.
 ROUND = 16
 SHARED: dict[str, Any] = {
-    "learning_rate": "lin_1e-3",
+    "learning_rate": "lin_3e-3",
     "buffer_size": 1_000_000,
     "batch_size": 64,
     "tau": 0.15,
     "target_update_interval": ROUND,
     "double_q": True,
-    "td_clip": 1.0,
     "topo_weight": 0.0,
     "potential_steps": 0,
     "normalize": True,
     "exploration_fraction": 0.2,
-    "exploration_final_eps": 0.02,
+    "exploration_final_eps": 0.04,
     "exploration_hold": 30,
     "action_levels": 7,
 }
+#: A model that starts from a log moves more carefully.
+FROM_A_LOG: dict[str, Any] = {"learning_rate": "lin_1e-3", "exploration_final_eps": 0.02}
 NETWORK: dict[str, Any] = {"net_arch": [64, 64], "layer_norm": True, "dueling": True}
 
 
@@ -43,6 +44,7 @@ class Plan(NamedTuple):
     gamma: float
     n_steps: int
     memory: Memory
+    td_clip: float
 
     def __str__(self) -> str:
         memory = self.memory
@@ -58,11 +60,13 @@ def entrants(window: int, fixed: dict[str, Any]) -> list[Plan]:
     :param window: the past steps that the task seems to need
     :param fixed: the fields of ``Plan`` that the user gave
     """
-    some, more = Memory(window and window + 1), Memory(max(window + 1, 4))
+    some, more, averages = window and window + 1, max(window + 1, 4), (8, 32)
     plans = [
-        Plan(0.99, 5, some),
-        Plan(0.97, 1, more),
-        Plan(0.9, 1, more),
-        Plan(0.99, 5, Memory(min(more.window, 8), (8, 64), True)),
+        Plan(0.99, 5, Memory(some), 1.0),
+        # The next two regulate. Averages reveal a slow disturbance, as a PI controller's integral does, and a tight
+        # clip keeps the large TD errors of upsets from drowning the small differences between actions.
+        Plan(0.98, 1, Memory(more, averages if more > 8 else ()), 0.3),
+        Plan(0.9, 1, Memory(more, averages), 0.05),
+        Plan(0.99, 5, Memory(min(more, 4), (8, 64), True), 1.0),
     ]
     return list(dict.fromkeys(plan._replace(**fixed) for plan in plans))

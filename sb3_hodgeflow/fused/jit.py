@@ -44,9 +44,9 @@ def entry_point(function: Function) -> Function:
 
     def announce(*args: Any) -> Any:
         global _announced
-        if not _announced:
+        if not _announced and function.__name__ != "update_target":  # That one takes a moment.
             _announced = True
-            print("sb3_hodgeflow: compiling the fused update, once, for about ten seconds", file=sys.stderr)
+            print("sb3_hodgeflow: compiling the fused update, once, for 10 to 20 seconds", file=sys.stderr)
         return compile_anew(*args)
 
     compiled._compiler.compile = announce
