@@ -3,7 +3,7 @@
     python benchmarks/speed.py [--steps 20000] [--repeats 3] [--out benchmarks/results/speed.json]
 
 Every measurement is a process of its own with one thread. The repeats are interleaved, and medians are reported. Both
-sides get the same environment from ``gym.make``. The kernels are compiled beforehand, and loading them is timed.
+sides get the same environment from ``gym.make``. Each agent first makes a run of 12 steps, which is timed apart.
 """
 
 import argparse
@@ -67,6 +67,7 @@ def peak_megabytes() -> float:
 
 
 def learn(task: str, agent: str, steps: int, seed: int) -> dict[str, float]:
+    start(task, agent, steps, seed)
     model = build(task, agent, seed)
     began = time.perf_counter()
     model.learn(steps)

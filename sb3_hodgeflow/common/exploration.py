@@ -18,7 +18,7 @@ def explore(levels: np.ndarray, counts: np.ndarray, rate: float, rng: Any = np.r
 class HeldActions:
     """Holds each random action for a Zipf(2) number of steps, or until its episode ends.
 
-    :param seed: gives it a generator of its own, in place of NumPy's global one
+    :param seed: for a trial: the random actions follow from the seed, and none is held
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -27,11 +27,11 @@ class HeldActions:
 
     def explore(self, levels: np.ndarray, counts: np.ndarray, rate: float, longest: int, starts: np.ndarray) -> None:
         """Change the greedy ``levels``, of shape (environments, dimensions), in place."""
-        rng: Any = self._own or np.random
-        replaced, held, self._held = explore(levels, counts, rate, rng), self._held, {}
+        replaced, held, self._held = explore(levels, counts, rate, self._own or np.random), self._held, {}
         for env, (action, left) in held.items():
             if left and not starts[env]:
                 levels[env], self._held[env] = action, (action, left - 1)
-        if longest > 1:
+        if longest > 1 and self._own is None:
             for env in replaced:
-                self._held.setdefault(env, (levels[env].copy(), min(rng.zipf(2), longest) - 1))
+                if env not in self._held:
+                    self._held[env] = levels[env].copy(), min(np.random.zipf(2), longest) - 1

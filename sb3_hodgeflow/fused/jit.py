@@ -23,6 +23,7 @@ _OPTIONS: dict[str, Any] = {
 }
 _SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()[:8]
 _announced = False
+_njit: Function = numba.njit  # Its declared options leave out some of ours.
 
 #: Defines an operation by the LLVM code that it stands for.
 primitive: Callable[[Function], Function] = intrinsic
@@ -30,16 +31,16 @@ primitive: Callable[[Function], Function] = intrinsic
 
 def kernel(function: Function) -> Function:
     """Compile a function that only other kernels call."""
-    return numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)
+    return _njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def entry_point(function: Function) -> Function:
     """Compile a function that Python calls, and keep it on disk for later processes."""
     function.__qualname__ += f"_{_SOURCES}"  # Numba alone notices changes only in the function's own file.
     try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(function)
+        compiled = _njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
-        compiled = numba.njit(**_OPTIONS)(function)
+        compiled = _njit(**_OPTIONS)(function)
     compile_anew = compiled._compiler.compile
 
     def announce(*args: Any) -> Any:
