@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
             if getattr(args, flag):
                 raise ValueError(
                     f"--{flag.replace('_', '-')} needs an environment as SOURCE. A model that learns from a log is "
-                    "compared with the controller that made the log"
+                    "compared with the logged behaviour"
                 )
         task: job.Job = job.LogJob(read_log(args.source, **options), steps, seed)
     elif options and not args.log:

@@ -3,6 +3,7 @@ import json
 import re
 import runpy
 import sys
+from functools import partialmethod
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 
-from sb3_hodgeflow import AutoHFPS
+from sb3_hodgeflow import AutoHFPS, record
 from sb3_hodgeflow._user_code import load
 from sb3_hodgeflow.cli import main
 from sb3_hodgeflow.experiments.job import answer, page, runner
@@ -123,10 +124,13 @@ def test_an_interrupted_job_resumes(quick, capsys):
     assert headline() == "The agent is better than your controller."
 
 
-def test_a_plant_that_never_ends_is_cut_and_without_a_controller_meets_random_actions(quick, monkeypatch):
+def test_an_endless_plant_with_a_log_and_no_controller_is_cut_pretrained_and_meets_random_actions(quick, monkeypatch):
+    monkeypatch.setattr(AutoHFPS, "pretrain", partialmethod(AutoHFPS.pretrain, n_updates=40))
+    record("dial:Dial", load("dial:perfect"), 300, noise=0.5, seed=0).to_csv("dial.csv")
     monkeypatch.setattr("sb3_hodgeflow.experiments.job.on_plant._PROBE", 100)
     monkeypatch.setattr("sb3_hodgeflow.experiments.job.on_plant._ENDLESS", 20)
-    assert train(source="dial:Endless") == 0
+    assert train("--log", "dial.csv", source="dial:Endless") == 0
+    assert b"The log showed" in files()["report.html"]
     assert "random actions" in headline()
     assert all(words in files()["report.html"] for words in (b"cut at 20 steps", b"pass --controller"))
 
@@ -169,7 +173,7 @@ def test_a_log_of_labelled_actions_gives_a_controller_that_names_them(monkeypatc
     table = {"episode": np.arange(1200) // 20, "<i>level</i> $ [m]": level, "valve": np.where(opened, "open", "<shut>")}
     pd.DataFrame({**table, "reward": np.where(opened, level, -level)}).to_csv("plant.csv", index=False)
     assert train("--action", "valve", source="plant.csv") == 0
-    assert headline() == "By the log, the agent is probably better than the controller that made the log."
+    assert headline() == "By the log, the agent is probably better than the logged behaviour."
     assert b"<i>" not in files()["report.html"] and files()["report.html"].count(b"data:image/png") == 2
     controller = runpy.run_path("out/controller.py")["Controller"]()
     assert [controller.label(controller([level])) for level in (-0.8, 0.8)] == ["<shut>", "open"]

@@ -40,7 +40,7 @@ def from_episodes(agent: np.ndarray, rival: np.ndarray, name: str) -> Answer:
 def from_estimate(estimate: Any) -> Answer:
     """For what ``estimate_return`` gives."""
     (low, high), span = estimate.gain_interval, f"over {estimate.horizon:,} steps"
-    verdict, name = _verdict(low, high), "the controller that made the log"
+    verdict, name = _verdict(low, high), "the logged behaviour"
     headline = {
         "better": f"By the log, the agent is probably better than {name}.",
         "worse": f"By the log, the agent is worse than {name}. Do not put it in service.",
@@ -52,7 +52,10 @@ def from_estimate(estimate: Any) -> Answer:
     else:
         amount = f"The log gives no estimate for the agent. Its own return is {number(estimate.logged)} {span}."
         certainty = " ".join(estimate.warnings)
-    caution = "The agent has not been run, and a log shows little of what it never tried: test it under supervision."
+    caution = (
+        "Noise or test moves in the log count against it, so your controller alone may do better than the log. "
+        "The agent has not been run: test it under supervision."
+    )
     return Answer(verdict, headline, amount, f"{certainty} {caution}")
 
 

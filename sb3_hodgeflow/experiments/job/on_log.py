@@ -13,7 +13,7 @@ from sb3_hodgeflow.experiments.job import answer
 from sb3_hodgeflow.experiments.job.folder import log_digest
 from sb3_hodgeflow.experiments.job.outcome import Curve, Outcome, Trace
 from sb3_hodgeflow.offline import estimate_return
-from sb3_hodgeflow.offline._survey import check_log
+from sb3_hodgeflow.offline._survey import read as check_log
 
 _SHOWN_STEPS = 500
 

@@ -21,7 +21,7 @@ from sb3_hodgeflow.experiments.job.episodes import RandomActions, Watch, play, t
 from sb3_hodgeflow.experiments.job.folder import code_digest, log_digest
 from sb3_hodgeflow.experiments.job.outcome import Curve, Outcome, Trace
 from sb3_hodgeflow.export._interface import Interface
-from sb3_hodgeflow.offline._survey import check_log
+from sb3_hodgeflow.offline._survey import read as check_log
 
 # Without a time limit, an episode that outlasts the probe is cut at `_ENDLESS` steps, and the others at the probe's.
 _PROBE, _ENDLESS = 10_000, 500
