@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_hodgeflow.auto import plans
 from sb3_hodgeflow.auto.contest import Contest
 from sb3_hodgeflow.common.q_learner import QStatistics
-from sb3_hodgeflow.common.spaces import has_images
+from sb3_hodgeflow.common.spaces import describe_observations, has_images
 from sb3_hodgeflow.hfps import MlpPolicy, MultiInputPolicy
 
 # Arguments that say how a model runs, and not what it learns.
@@ -61,6 +61,8 @@ class AutoHFPS(Contest):
             raise ValueError(f'AutoHFPS does not take images, and got {space}. Use HFPS("CnnPolicy", env)')
         if isinstance(space, spaces.Dict) and self.policy_class is MlpPolicy:
             self.policy_class = MultiInputPolicy
+        if space is not None and not self.num_timesteps:
+            self._choose({"buffer_size": plans.buffer_size(describe_observations(space).width)})
         super()._setup_model()
 
     def _apply_overrides(self, names: set[str]) -> None:

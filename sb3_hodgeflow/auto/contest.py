@@ -137,7 +137,7 @@ class Contest(HFPS):
             found = f"values from up to {window} step{'s' * (window > 1)} back" if window else "no earlier step"
             self._say(f"In the first {race.steps:,} steps, {found} helped to predict what came next.")
         self._plans = plans.entrants(window, fixed)
-        race.running, race.queue = list(range(len(self._plans))), []
+        race.running, race.queue, race.rounds = list(range(len(self._plans))), [], []
         if as_memory(self.memory) != self._plans[0].memory:
             self.memory = self._plans[0].memory
             self._new_policy()

@@ -27,6 +27,11 @@ FROM_A_LOG: dict[str, Any] = {"learning_rate": "lin_1e-3", "exploration_final_ep
 NETWORK: dict[str, Any] = {"net_arch": [64, 64], "layer_norm": True, "dueling": True}
 
 
+def buffer_size(width: int) -> int:
+    """Fewer steps of a wide observation, so that a full buffer stays within a few GB."""
+    return min(SHARED["buffer_size"], max(50_000_000 // width, 10_000))
+
+
 def for_the_run(total_timesteps: int, n_envs: int, train_freq: int | None) -> dict[str, Any]:
     """The settings that follow from the run's length, and from ``train_freq`` if the user gave it in steps."""
     frequency = train_freq or max(ROUND // n_envs, 1)

@@ -101,15 +101,18 @@ def test_given_arguments_are_fixed_for_every_learner():
 
 
 @pytest.mark.parametrize(
-    "make",
+    ("make", "steps"),
     [
-        lambda: Noise(spaces.Dict(a=spaces.Discrete(3, start=1), b=spaces.Box(0, 1, (2,))), spaces.Box(2, 9, (2,))),
-        lambda: VecNormalize(make_vec_env(Noise, 3)),
-        lambda: Counter(length=-1),
+        (
+            lambda: Noise(spaces.Dict(a=spaces.Discrete(3, start=1), b=spaces.Box(0, 1, (2,))), spaces.Box(2, 9, (2,))),
+            600,
+        ),
+        (lambda: VecNormalize(make_vec_env(Noise, 3)), 900),
+        (lambda: Counter(length=-1), 1600),
     ],
 )
-def test_the_same_seed_gives_the_same_weights_and_the_race_ends(make):
-    first, second = (AutoHFPS("MlpPolicy", make(), **SMALL).learn(1200) for _ in range(2))
+def test_the_same_seed_gives_the_same_weights_and_the_race_ends(make, steps):
+    first, second = (AutoHFPS("MlpPolicy", make(), **SMALL).learn(steps) for _ in range(2))
     assert_same(snapshot(first), snapshot(second))
     assert first._reasons[-1].startswith("Chose") and not any("rival" in name for name in first.get_parameters())
 
@@ -188,3 +191,12 @@ def test_images_are_pointed_to_hfps():
     for policy in ("MlpPolicy", "CnnPolicy"):
         with pytest.raises(ValueError, match=r'HFPS\("CnnPolicy"'):
             AutoHFPS(policy, Noise(spaces.Box(0, 255, (36, 36, 3), np.uint8)))
+
+
+def test_a_long_warm_up_still_ends_in_a_choice():
+    model = AutoHFPS("MlpPolicy", Noise(), learning_starts=400, exploration_fraction=0.6, **SMALL).learn(800)
+    assert model._reasons[-1].startswith("Chose")
+
+
+def test_a_wide_observation_gets_a_shorter_buffer():
+    assert AutoHFPS("MlpPolicy", Noise(spaces.Box(0, 1, (2000,)))).choices["buffer_size"] == 25_000
