@@ -117,7 +117,8 @@ def test_ctrl_c_writes_and_is_raised_and_the_schedules_go_on(path):
 
 
 @posix
-def test_a_race_goes_on_from_the_middle(path):
+def test_a_race_goes_on_from_the_middle(path, monkeypatch):
+    monkeypatch.setattr("sb3_hodgeflow.auto.contest._FEWEST_STEPS", 500)
     model = AutoHFPS("MlpPolicy", Trigger(700, send(signal.SIGINT)), seed=0, learning_starts=500)
     with pytest.raises(KeyboardInterrupt):
         model.learn(10_000, checkpoint=path)
