@@ -17,6 +17,7 @@ from pathlib import Path
 # By the name of a call: the position and the name of the argument that sets its length, and the value that it gets.
 SHORT = {
     "learn": (0, "total_timesteps", 1100),
+    "diagnose": (None, "n_steps", 3000),
     "record": (2, "n_steps", 3000),
     "from_log": (None, "n_updates", 200),
     "pretrain": (None, "n_updates", 200),
