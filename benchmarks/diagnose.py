@@ -1,10 +1,10 @@
 """How often ``diagnose`` is right, with the raw residual beside it, and how its cost grows.
 
-    python benchmarks/diagnose.py accuracy   # appends to results/diagnose.csv, and skips the runs that it holds
+    python benchmarks/diagnose.py accuracy   # adds what results/diagnose.csv lacks: 6 minutes a seed
     python benchmarks/diagnose.py table      # prints that file as a table
     python benchmarks/diagnose.py speed      # writes results/diagnose_speed.csv.
 
-Needs the ``popgym`` extra. The method was developed on seeds 0 to 30 and from 1000 up, and is reported on 31 to 40.
+Needs the ``popgym`` extra. The method was developed on seeds 0 to 30 and from 1000 up, and is reported from 31 on.
 """
 
 import argparse
