@@ -57,8 +57,19 @@ class LogLearner(FeedforwardLearner):
         super().set_env(env, force_reset)
 
     @classmethod
-    def load(cls: type[Self], path: saving.PathOrFile, env: GymEnv | None = None, *args: Any, **kwargs: Any) -> Self:
+    def load(
+        cls: type[Self],
+        path: saving.PathOrFile,
+        env: GymEnv | None = None,
+        device: Any = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
         """Load a trusted model or checkpoint: the format unpickles. Other keywords override the saved settings."""
         if env is not None and saving.read_header(path).get("_spaces_from_log"):
-            env = in_spaces_of(super().load(path, None, *args, **kwargs), cls._wrap_env(environment.make_if_id(env)))
-        return super().load(path, env, *args, **kwargs)
+            env = in_spaces_of(
+                super().load(path, None, device, custom_objects), cls._wrap_env(environment.make_if_id(env))
+            )
+        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)

@@ -1,6 +1,8 @@
 import copy
 import io
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -17,7 +19,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import HFPS, Memory
 from sb3_hodgeflow.hfps import MlpPolicy
-from tests.forked import python
 from tests.helpers import FEEDFORWARD, Noise, assert_same, make, record_logs, snapshot
 
 CLOSE = {"rtol": 1e-3, "atol": 2e-5}
@@ -345,7 +346,7 @@ model.predict(numpy.zeros(4)), model.controller()(numpy.zeros(4))
 sb3_hodgeflow.diagnose("CartPole-v1", policy=model, n_steps=300)
 assert model.uses_fused and not {"numba", "llvmlite"} & set(sys.modules)
 """
-    python("-c", code, cwd=tmp_path)
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)  # Not forked: that server has Numba.
 
 
 class Doubling(FlattenExtractor):
