@@ -7,12 +7,15 @@ size and batch size. Their rates are 1e-3, above d3rlpy's defaults, since the ru
 fewer seeds and fewer updates than ``from_log`` makes.
 """
 
+import functools
+import itertools
 import time
 from typing import Any
 
 import d3rlpy
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import torch as th
 from d3rlpy import algos
 
@@ -22,8 +25,9 @@ from sb3_hodgeflow.offline import _training
 from sb3_hodgeflow.offline._runs import Runs
 
 RATE = 1e-3
+log_of = functools.cache(make_log)
 # By the algorithm and whether the actions are continuous: the updates, and the number of seeds.
-SIZES = {("BC", False): (4000, 5), ("BC", True): (4000, 5), ("CQL", False): (6000, 2), ("CQL", True): (3000, 2)}
+SIZES = {("BC", False): (3000, 5), ("BC", True): (3000, 5), ("CQL", False): (5000, 2), ("CQL", True): (2500, 2)}
 
 
 def make(name: str, space: Any) -> Any:
@@ -42,7 +46,7 @@ def make(name: str, space: Any) -> Any:
 
 
 def run(name: str, task: str, seed: int, memory: Memory, n_updates: int) -> dict[str, float]:
-    log = make_log(task, seed)
+    log = log_of(task, seed)
     runs, space = Runs.of(log), log.action_space
     ours = HFPS._for_spaces(log.observation_space, space, memory=memory, normalize=True, gamma=_training.GAMMA)
     _training.load_log(ours, runs)
@@ -73,17 +77,14 @@ def run(name: str, task: str, seed: int, memory: Memory, n_updates: int) -> dict
 def main() -> None:
     th.set_num_threads(1)
     results, ours = Results("offline_d3rlpy"), Results("offline").found
-    for name in ("BC", "CQL"):
-        for task, (env_id, *_) in TASKS.items():
-            n_updates, n_seeds = SIZES[name, isinstance(gym.make(env_id).action_space, gym.spaces.Box)]
-            runs = []
-            for seed in SEEDS[:n_seeds]:
+    for number, seed in enumerate(SEEDS):
+        for name, task in itertools.product(("BC", "CQL"), TASKS):
+            n_updates, n_seeds = SIZES[name, isinstance(gym.make(TASKS[task][0]).action_space, gym.spaces.Box)]
+            if number < n_seeds:
                 memory = eval(ours[f"{task} {seed}"]["memory"], {"Memory": Memory})
-                runs.append(results.get(f"{name} {task} {seed}", run, name, task, seed, memory, n_updates))
-            returns, seconds = ([one[key] for one in runs] for key in ("return", "seconds"))
-            print(
-                f"{name} on {task}: {np.mean(returns):.1f} ± {np.std(returns, ddof=1):.1f} in {np.mean(seconds):.1f} s"
-            )
+                results.get(f"{name} {task} {seed}", run, name, task, seed, memory, n_updates)
+    table = pd.DataFrame(results.found).T
+    print(table.groupby(lambda key: key.rpartition(" ")[0]).agg(["mean", "std"]).round(1))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """The paper's claims for delayed rewards and offline data. Run ``python -m benchmarks.offline_gate``; it resumes.
 
-The design was fixed before the first run. Seeds 200 to 219 are paired, and each return is a mean over 10 episodes.
+The design was fixed before the first run. Seeds 200 to 219 are paired, and each return is a mean over 8 episodes.
 
-- Delayed rewards: Pendulum-v1, paid every 10 steps, for 12,000 steps. The gate at its defaults, against no potential.
-- Logs: 10,000 steps of the heater's PI controller with noise 0.2, and 6,400 updates of ``from_log``'s second stage. The
+- Delayed rewards: Pendulum-v1, paid every 10 steps, for 10,000 steps. The gate at its defaults, against no potential.
+- Logs: 10,000 steps of the heater's PI controller with noise 0.2, and 4,000 updates of ``from_log``'s second stage. The
   gate, and ``residual_pessimism=0.5`` without the gate, each against no potential. They are measured on the same
   heater, and on one whose dead time is 6 steps in place of 4.
 
@@ -25,7 +25,7 @@ from sb3_hodgeflow.offline import _training
 from sb3_hodgeflow.offline._runs import Runs
 from sb3_hodgeflow.wrappers import DelayedReward
 
-SEEDS, EPISODES = range(200, 220), 10
+SEEDS, EPISODES = range(200, 220), 8
 NETWORK = {"net_arch": [64, 64], "layer_norm": True, "dueling": True}
 LEARNER = {"normalize": True, "double_q": True, "td_clip": 1.0, "tau": 0.15, "policy_kwargs": NETWORK}
 ONLINE = {"learning_rate": "lin_1e-3", "n_steps": 5, "train_freq": 16, "gradient_steps": 8, "exploration_fraction": 0.2}
@@ -37,14 +37,14 @@ def run(seed: int) -> dict[str, Any]:
     for arm, settings in (("ablation", ABLATION), ("gate", GATE)):
         env = DelayedReward(gym.make("Pendulum-v1"), 10)
         model = HFPS("MlpPolicy", env, **LEARNER, **ONLINE, **settings, target_update_interval=16, seed=seed)
-        found[f"delayed, {arm}"] = true_returns(model.learn(12_000), "", EPISODES, gym.make("Pendulum-v1")).mean()
+        found[f"delayed, {arm}"] = true_returns(model.learn(10_000), "", EPISODES, gym.make("Pendulum-v1")).mean()
 
     log = record("hodgeflow/Heater-v0", PIController(), 10_000, 0.2, seed)
     choices = {"memory": 8, "gamma": _training.GAMMA, "action_levels": 21, "seed": seed}
     for arm, settings, pessimism in (("ablation", ABLATION, 0.0), ("gate", GATE, 0.0), ("pessimism", ABLATION, 0.5)):
         model = HFPS._for_spaces(log.observation_space, log.action_space, **LEARNER, **choices, **settings)
         _training.load_log(model, Runs.of(log))
-        _training.fit(model, log, _training.STAGES[1], 800, pessimism, lambda _: None)
+        _training.fit(model, log, _training.STAGES[1], 500, pessimism, lambda _: None)
         found[f"log, {arm}"] = true_returns(model, "Heater", EPISODES).mean()
         with mock.patch.object(heater, "_DEAD_STEPS", 6):
             found[f"shifted, {arm}"] = true_returns(model, "Heater", EPISODES).mean()

@@ -41,10 +41,10 @@ def large_log() -> dict[str, float]:
 
 def main() -> None:
     results = Results("offline_pretrain")
+    print(results.get("large log", large_log))
     for name in ("pretrained", "scratch"):
         runs = [results.get(f"{name} {seed}", run, seed, name == "pretrained") for seed in SEEDS]
         print(name, pd.DataFrame(runs).agg(["mean", "std"]).round(1), sep="\n")
-    print(results.get("large log", large_log))
 
 
 if __name__ == "__main__":
