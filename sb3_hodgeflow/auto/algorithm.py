@@ -133,10 +133,10 @@ class AutoHFPS(Contest):
         from sb3_hodgeflow.offline import _training
 
         self._set_for_the_run(_RUN_AFTER_A_LOG)
-        self._choose(plans.FROM_A_LOG | _training.choices_for(survey, self.action_space))
+        self._choose(plans.FROM_A_LOG | _training.choices_for(survey, self))
         self._setup_lr_schedule()
         self._race, self._decided = None, True
         self._new_policy()
         self._create_aliases()
         stage, self._reasons = _training.train(self, survey, effort)
-        self._choose({"n_steps": stage.n_steps})
+        self._choose({"n_steps": stage.n_steps, "td_clip": stage.later_td_clip})

@@ -59,6 +59,7 @@ class Estimate:
                 else f"The model would probably do {self.verdict} than the logged controller."
             )
             answer += f" Its return {span} is about {value}, likely between {low} and {high}. The log's is {logged}."
+            answer += " An estimate from a log can be wrong, so watch the model's first runs."
         return "\n".join(textwrap.fill(text, 120) for text in (answer, *(f"Warning: {w}" for w in self.warnings)))
 
 

@@ -8,7 +8,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3.common.utils import ConstantSchedule
 from tqdm.auto import tqdm
 
@@ -24,6 +23,7 @@ from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import minibatches
 from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns, columns_of, levels_for
 from sb3_hodgeflow.offline._survey import Survey, read
+from sb3_hodgeflow.runtime.memory import Memory
 
 
 class Stage(NamedTuple):
@@ -34,11 +34,12 @@ class Stage(NamedTuple):
     td_clip: float
     conservatism: float  # α
     manner: str
+    later_td_clip: float = 1.0  # on an environment
 
 
-STAGES = (
+STAGES: tuple[Stage, ...] = (
     Stage(0.55, 5, 0.02, 0.005, "stays close to the logged actions"),
-    Stage(0.3, 1, 0.02, 0.001, "departs from the logged actions"),
+    Stage(0.3, 1, 0.02, 0.001, "departs from the logged actions", later_td_clip=0.05),
     Stage(0.15, 1, 1.0, 0.01, "departs from the logged actions and gives rare outcomes their full weight"),
 )
 GAMMA = 0.98
@@ -47,6 +48,7 @@ _FEWEST_UPDATES, _MOST_UPDATES = 6000, 100_000
 # A log with fewer runs is cut into this many, or its model would never have started with an empty memory.
 _FEWEST_RUNS, _SHORTEST_CUT = 40, 50
 _SCALE_SAMPLE, _TRANSIENT = 20_000, 3.0
+_SLOW_PLANT, _TRACES = 4, (8, 32)  # The window from which a plant counts as slow, and its running averages.
 _EXPLORATION = 0.02
 
 
@@ -97,9 +99,12 @@ def survey_for(model: Any, log: Any) -> Survey:
     return Survey(log.with_spaces(model.observation_space, model.action_space))
 
 
-def choices_for(survey: Survey, action_space: spaces.Space) -> dict[str, Any]:
+def choices_for(survey: Survey, model: Any) -> dict[str, Any]:
     """The arguments of ``HFPS`` that follow from the log."""
-    return {"gamma": GAMMA, "memory": survey.memory, "action_levels": levels_for(survey.runs.log, action_space)}
+    memory = survey.memory
+    if memory.window >= _SLOW_PLANT and not (memory.traces or model._spaces_from_log):
+        memory = Memory(memory.window, _TRACES)  # They pay once the environment adds its steps.
+    return {"gamma": GAMMA, "memory": memory, "action_levels": levels_for(survey.runs.log, model.action_space)}
 
 
 def train(model: Any, survey: Survey, effort: Effort) -> tuple[Stage, list[str]]:

@@ -69,5 +69,6 @@ def test_it_prints_in_plain_words():
     estimate = Estimate(-372.44, (-420.0, -324.91), -1647.0, (1200.0, 1300.0), 200, ("Mind this.",))
     assert " ".join(str(estimate).split()) == (
         "The model would probably do better than the logged controller. Its return over 200 steps is about -372, "
-        "likely between -420 and -325. The log's is -1,647. Warning: Mind this."
+        "likely between -420 and -325. The log's is -1,647. An estimate from a log can be wrong, so watch the "
+        "model's first runs. Warning: Mind this."
     )
