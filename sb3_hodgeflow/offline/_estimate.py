@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,10 @@ _FEWEST_BLOCKS, _FEWEST_STEPS = 5, 1000
 # The bootstrap misses the bias of the features, which grows with the change that they are asked to predict.
 _BIAS = 0.15
 _UNBOUNDED = (-math.inf, math.inf)
+_HIDDEN_STATE = (
+    "The controller keeps a state of its own, such as an integral, which the log does not hold. Run it to compare it. "
+    "If it came from model.controller(), pass the model."
+)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,12 @@ def estimate_return(model: Any, log: Any) -> Estimate:
         check_same_columns(log, model._columns)
     elif hasattr(model, "action_space"):
         log = log.with_spaces(model.observation_space, model.action_space)
-    return estimate_with(Evaluator(Survey(log)), model)
+    estimate = estimate_with(Evaluator(Survey(log)), model)
+    if not hasattr(model, "action_space") and hasattr(getattr(model, "__self__", model), "reset"):
+        # The fit takes an action to follow from the log's recent past. For PI controllers, every interval missed.
+        warnings = (_HIDDEN_STATE, *estimate.warnings)
+        return replace(estimate, interval=_UNBOUNDED, gain_interval=_UNBOUNDED, warnings=warnings)
+    return estimate
 
 
 def estimate_with(evaluator: Evaluator, model: Any) -> Estimate:

@@ -72,3 +72,18 @@ def test_it_prints_in_plain_words():
         "likely between -420 and -325. The log's is -1,647. An estimate from a log can be wrong, so watch the "
         "model's first runs. Warning: Mind this."
     )
+
+
+def test_a_controller_with_a_state_of_its_own_gets_no_interval(evaluator, monkeypatch):
+    class Stateful:
+        def reset(self):
+            pass
+
+        def act(self, target):
+            return target + 3
+
+    monkeypatch.setattr("sb3_hodgeflow.offline._estimate.Evaluator", lambda _: evaluator)
+    monkeypatch.setattr("sb3_hodgeflow.offline._estimate.Survey", lambda _: None)
+    assert estimate_return(lambda target: target + 3, dial_table(300)).verdict == "better"
+    estimate = estimate_return(Stateful().act, dial_table(300))
+    assert estimate.interval == (-math.inf, math.inf) and "state of its own" in estimate.warnings[0]
