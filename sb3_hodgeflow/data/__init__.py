@@ -1,7 +1,16 @@
 """Logs of a plant at work: read from files or recorded from a controller. Neither SB3 nor PyTorch is needed."""
 
-from sb3_hodgeflow.data._log import Log
-from sb3_hodgeflow.data._read import read_log
-from sb3_hodgeflow.data._record import record
+from typing import TYPE_CHECKING
+
+import lazy_loader
+
+if TYPE_CHECKING:
+    from sb3_hodgeflow.data._log import Log
+    from sb3_hodgeflow.data._read import read_log
+    from sb3_hodgeflow.data._record import record
 
 __all__ = ["Log", "read_log", "record"]
+# Training uses small parts of this package, and should not pay 75 MB for pandas.
+__getattr__, __dir__, _ = lazy_loader.attach(
+    __name__, [], {"_log": ["Log"], "_read": ["read_log"], "_record": ["record"]}
+)
