@@ -2,7 +2,7 @@
 
     python -m benchmarks.auto [--jobs 2] [--seeds 100 101 …] [--tasks Heater …] [--out FILE]
 
-Each finished run is a line of the output file, and is not repeated. Seeds below 100 served the design.
+Each finished run is a line of the output file, and is not repeated. Seeds below 200 served the design.
 """
 
 import argparse
@@ -29,11 +29,15 @@ TASKS = {
     "hodgeflow/LunarLanderNonmarkov-v0": (200_000, 240),
     "popgym-RepeatPreviousMedium-v0": (300_000, 0.8),
     "BipedalWalker-v3": (500_000, 250),
-    # Held out: chosen before the design, and run only once it was final.
+    # Held out: the design was not tuned on them.
     "Acrobot-v1": (50_000, None),
     "MountainCarContinuous-v0": (50_000, None),
     "popgym-NoisyPositionOnlyCartPoleEasy-v0": (50_000, None),
     "hodgeflow/PointMassSticky-v0": (50_000, None),
+    "FrozenLake-v1": (50_000, None),
+    "Taxi-v4": (50_000, None),
+    "popgym-NoisyPositionOnlyPendulumEasy-v0": (50_000, None),
+    "popgym-HigherLowerEasy-v0": (50_000, None),
 }
 EVALUATION_SEEDS = range(10_000, 10_100)
 
@@ -71,14 +75,14 @@ def run(task: str, seed: int) -> dict[str, Any]:
     env, start = make(task), time.process_time()
     model = AutoHFPS("MlpPolicy", env, seed=seed, device="cpu").learn(TASKS[task][0])
     seconds, chosen = time.process_time() - start, model.choices
-    learner = {"gamma": chosen["gamma"], "n_steps": chosen["n_steps"], **vars(chosen["memory"])}
+    learner = {name: chosen[name] for name in ("gamma", "n_steps", "action_degree")} | vars(chosen["memory"])
     return {"task": task, "seed": seed, "return": round(evaluate(model, task), 3), "seconds": round(seconds), **learner}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--seeds", type=int, nargs="*", default=range(100, 105))
+    parser.add_argument("--seeds", type=int, nargs="*", default=range(200, 205))
     parser.add_argument("--tasks", nargs="+", default=[""], help="parts of their names")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "auto.jsonl")
     args = parser.parse_args()

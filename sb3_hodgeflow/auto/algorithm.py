@@ -39,7 +39,7 @@ class AutoHFPS(Contest):
     def __init__(self, policy: str | type[MlpPolicy], env: GymEnv | str, **arguments: Any) -> None:
         self._given = sorted(arguments.keys() - _NOT_CHOICES)
         self._reasons = []
-        chosen = {**plans.SHARED, **plans.entrants(0, {})[0]._asdict()}
+        chosen = {**plans.SHARED, **plans.FAVOURITE._asdict()}
         chosen["potential_steps"] = int(bool(arguments.get("topo_weight")))
         network = {**plans.NETWORK, **(arguments.pop("policy_kwargs", None) or {})}
         # As a class, which SB3 does not hold against a Dict: here one name serves every space.
@@ -133,10 +133,11 @@ class AutoHFPS(Contest):
         from sb3_hodgeflow.offline import _training
 
         self._set_for_the_run(_RUN_AFTER_A_LOG)
-        self._choose(plans.FROM_A_LOG | _training.choices_for(survey, self))
-        self._setup_lr_schedule()
+        self._choose({"gradient_steps": 2 * self.gradient_steps})  # Without rivals, there is time for more.
+        self._choose(_training.choices_for(survey, self))
         self._race, self._decided = None, True
         self._new_policy()
         self._create_aliases()
         stage, self._reasons = _training.train(self, survey, effort)
-        self._choose({"n_steps": stage.n_steps, "td_clip": stage.later_td_clip})
+        self._choose({"n_steps": stage.n_steps, "td_clip": stage.later_td_clip, "learning_rate": stage.later_rate})
+        self._setup_lr_schedule()

@@ -92,7 +92,7 @@ class Contest(HFPS):
 
     def _apply_overrides(self, names: set[str]) -> None:
         super()._apply_overrides(names)
-        fixed = {name: getattr(self, name) for name in names & {"gamma", "n_steps", "td_clip"}}
+        fixed = {name: getattr(self, name) for name in names & {*plans.Plan._fields} - {"memory"}}
         self._plans = self._plans and [plan._replace(**fixed) for plan in self._plans]
         for rival in vars(self._rivals).values():
             vars(rival).update(fixed)
@@ -136,8 +136,9 @@ class Contest(HFPS):
             window = min(needed_window(self.replay_buffer, self.policy.inputs), longest)
             found = f"values from up to {window} step{'s' * (window > 1)} back" if window else "no earlier step"
             self._say(f"In the first {race.steps:,} steps, {found} helped to predict what came next.")
-        self._plans = plans.entrants(window, fixed)
+        self._plans = plans.entrants(window, self.policy.actions, fixed)
         race.running, race.queue, race.rounds = list(range(len(self._plans))), [], []
+        self.action_degree = self._plans[0].action_degree
         if as_memory(self.memory) != self._plans[0].memory:
             self.memory = self._plans[0].memory
             self._new_policy()

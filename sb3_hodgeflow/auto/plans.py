@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from sb3_hodgeflow.runtime.memory import Memory
+from sb3_hodgeflow.runtime.spaces import Actions
 
 #: Environment steps between rounds of updates. Calls from Python cost less in rounds.
 ROUND = 16
@@ -18,13 +19,13 @@ SHARED: dict[str, Any] = {
     "potential_steps": 0,
     "normalize": True,
     "exploration_fraction": 0.2,
-    "exploration_final_eps": 0.04,
+    "exploration_final_eps": 0.02,
     "exploration_hold": 30,
-    "action_levels": 7,
+    "action_levels": 21,
 }
-#: A model that starts from a log moves more carefully.
-FROM_A_LOG: dict[str, Any] = {"learning_rate": "lin_1e-3", "exploration_final_eps": 0.02}
 NETWORK: dict[str, Any] = {"net_arch": [64, 64], "layer_norm": True, "dueling": True}
+# From this many choices, a discrete action may be an amount, such as the size of an order.
+_FEWEST_AMOUNTS = 5
 
 
 def buffer_size(width: int) -> int:
@@ -50,28 +51,39 @@ class Plan(NamedTuple):
     n_steps: int
     memory: Memory
     td_clip: float
+    action_degree: Any = None
 
     def __str__(self) -> str:
         memory = self.memory
         parts = [f"the last {memory.window} step{'s' * (memory.window > 1)}"] * (memory.window > 0)
         parts += ["running averages"] * bool(memory.traces) + ["the first observation"] * memory.first
         ahead = f"looks about {1 / (1 - self.gamma):.0f} steps ahead" if self.gamma < 1 else "looks to the end"
-        return f"remembers {', '.join(parts) or 'nothing'}, {ahead}, and has {self.n_steps}-step targets"
+        shape = ", treats actions as amounts" * (self.action_degree is not None)
+        return f"remembers {', '.join(parts) or 'nothing'}, {ahead}{shape}, and has {self.n_steps}-step targets"
 
 
-def entrants(window: int, fixed: dict[str, Any]) -> list[Plan]:
-    """The learners of a race. The first is the favourite: far-sighted, and so often the last to show its worth.
+#: The first learner of a race. It is far-sighted, and so often the last to show its worth.
+FAVOURITE = Plan(0.99, 5, Memory(), 1.0)
+
+
+def entrants(window: int, actions: Actions, fixed: dict[str, Any]) -> list[Plan]:
+    """The learners of a race.
 
     :param window: the past steps that the task seems to need
     :param fixed: the fields of ``Plan`` that the user gave
     """
     some, more, averages = window and window + 1, max(window + 1, 4), (8, 32)
+    stiff, supple = (2, 4) if actions.continuous else (None, None)
+    steady = Plan(0.98, 1, Memory(more, averages if more > 8 else ()), 0.3, stiff)
     plans = [
-        Plan(0.99, 5, Memory(some), 1.0),
+        FAVOURITE._replace(memory=Memory(some), action_degree=stiff),
         # The next two regulate. Averages reveal a slow disturbance, as a PI controller's integral does, and a tight
         # clip keeps the large TD errors of upsets from drowning the small differences between actions.
-        Plan(0.98, 1, Memory(more, averages if more > 8 else ()), 0.3),
-        Plan(0.9, 1, Memory(more, averages), 0.05),
-        Plan(0.99, 5, Memory(min(more, 4), (8, 64), True), 1.0),
+        steady,
+        Plan(0.9, 1, Memory(more + min(2 * window, 8), averages), 0.03, supple),
+        Plan(0.99, 5, Memory(min(more, 4), (8, 64), True), 1.0, supple),
     ]
-    return list(dict.fromkeys(plan._replace(**fixed) for plan in plans))
+    if actions.levels.max() >= _FEWEST_AMOUNTS:  # Only a trial can tell.
+        plans.append(steady._replace(action_degree=2))
+    plans = [plan._replace(**fixed) for plan in plans]
+    return [plan for place, plan in enumerate(plans) if plan not in plans[:place]]

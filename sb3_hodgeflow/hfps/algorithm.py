@@ -36,6 +36,7 @@ class HFPS(LogLearner):
     :param memory: ``None``, the length of a window of past steps, or a :class:`Memory`
     :param normalize: standardise each input, and centre and scale the reward, with statistics kept in the model
     :param action_levels: levels for each dimension of a ``Box`` action, the bounds included
+    :param action_degree: for actions that are amounts: Q is a polynomial of this degree across each dimension's levels
     :param exploration_hold: the most steps for which a random action is held
     """
 
@@ -120,13 +121,14 @@ class HFPS(LogLearner):
         memory: Memory | int | None = None,
         normalize: bool = False,
         action_levels: int | Sequence[int] = 7,
+        action_degree: int | Sequence[int | None] | None = None,
         exploration_hold: int = 1,
     ) -> None:
         self.topo_weight, self.gate_power, self.max_rescale = topo_weight, gate_power, max_rescale
         self.td_clip, self.differential, self.double_q, self.fused = td_clip, differential, double_q, fused
         self.potential_steps, self.potential_learning_rate = potential_steps, potential_learning_rate
         self.memory, self.normalize, self.action_levels = memory, normalize, action_levels
-        self.exploration_hold = exploration_hold
+        self.action_degree, self.exploration_hold = action_degree, exploration_hold
         super().__init__(
             policy, env, learning_rate, buffer_size, learning_starts, batch_size, tau, gamma, train_freq,
             gradient_steps, replay_buffer_class, replay_buffer_kwargs, optimize_memory_usage, n_steps,

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_hodgeflow._checks import check_choice, check_count
-from sb3_hodgeflow.common import scaling
+from sb3_hodgeflow.common import scaling, smoothing
 from sb3_hodgeflow.common.buffers import TransitionBuffer, Transitions, take
 from sb3_hodgeflow.common.experience import Experience
 from sb3_hodgeflow.common.exploration import HeldActions
@@ -41,6 +41,7 @@ class FeedforwardLearner(QLearner):
     memory: Any
     normalize: bool
     action_levels: Any
+    action_degree: Any
     exploration_hold: int
     topo_weight: float
     gate_power: float
@@ -74,6 +75,7 @@ class FeedforwardLearner(QLearner):
     def _setup_model(self) -> None:
         super()._setup_model()
         self._view, self._held = None, HeldActions()
+        smoothing.degrees_of(self.action_degree, len(self.policy.actions.levels))
         if self.policy.encodes and not issubclass(self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
             raise ValueError(
                 f"memory and normalize do not work with {self.replay_buffer_class.__name__}, which hands out single "  # type: ignore[union-attr]
@@ -245,6 +247,7 @@ class FeedforwardLearner(QLearner):
             updates = []
             while len(updates) < gradient_steps:
                 updates += self._fused_updates(path, gradient_steps - len(updates), batch_size)
+        self._smooth()
         if not (self._scale_warned or self.policy.normalize):
             self._check_scale(updates)
         return updates
@@ -273,7 +276,12 @@ class FeedforwardLearner(QLearner):
             steps = GuardedSteps(self.max_grad_norm, self.num_timesteps)
             updates = [[self._update(self._as_tensors(batch), steps)] for batch in batches]  # type: ignore[list-item]
             steps.finish()
+        self._smooth()
         self._n_updates += len(updates)
+
+    def _smooth(self) -> None:
+        if self.action_degree is not None:
+            smoothing.smooth(self.policy.q_net, self.action_degree)
 
     def _kernel_settings(self) -> Settings:
         rewards = self.policy.scaling

@@ -10,6 +10,9 @@ from sb3_hodgeflow.common.q_learner import QStatistics
 from sb3_hodgeflow.hfps._plant import in_spaces_of
 from sb3_hodgeflow.hfps.feedforward import FeedforwardLearner
 
+# The pull towards the logged actions fades over this share of the first run on an environment.
+_FADE = 0.25
+
 Self = TypeVar("Self", bound="LogLearner")
 
 
@@ -47,8 +50,9 @@ class LogLearner(FeedforwardLearner):
         _training.train(self, survey, effort)
 
     def _run_updates(self, gradient_steps: int, batch_size: int) -> Sequence[QStatistics]:
-        if self._conservatism:  # It fades over the first run on an environment.
-            self._conservatism = min(self._conservatism, self._first_conservatism * self._current_progress_remaining)
+        if self._conservatism:
+            left = max(1 - (1 - self._current_progress_remaining) / _FADE, 0.0)
+            self._conservatism = min(self._conservatism, self._first_conservatism * left)
         return super()._run_updates(gradient_steps, batch_size)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:

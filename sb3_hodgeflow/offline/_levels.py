@@ -1,36 +1,15 @@
-"""Two constraints on the Q-network's last layer, which has a row for each level of each dimension of the action."""
+"""Keeps a model to the levels of the action that its log used."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch as th
-from scipy.linalg import block_diag
 
+from sb3_hodgeflow.common.smoothing import degrees_of, level_rows
 from sb3_hodgeflow.data import Log
-from sb3_hodgeflow.offline._spaces import takes_few_values
 
 # In the units of the scaled return.
 _MARGIN = 1.0
-
-
-def _level_rows(network: Any) -> list[th.Tensor]:
-    return [parameter.detach()[int(network.dueling) :] for parameter in network.q_net[-1].parameters()]
-
-
-def smoother(policy: Any, log: Log) -> Callable[[], None]:
-    """A function that makes Q a parabola in each continuous dimension, so that a level learns from its neighbours."""
-    blocks = []
-    for count, few in zip(policy.actions.levels.tolist(), takes_few_values(log), strict=True):
-        basis = np.linalg.qr(np.vander(np.linspace(-1, 1, count), 3))[0]
-        blocks.append(basis @ basis.T if policy.actions.continuous and not few else np.eye(count))
-    projection = th.as_tensor(block_diag(*blocks), dtype=th.float32, device=policy.device)
-
-    def smooth() -> None:
-        for rows in _level_rows(policy.q_net):
-            rows.copy_(projection @ rows)
-
-    return smooth
 
 
 def nearest_logged(policy: Any, log: Log) -> np.ndarray:
@@ -42,9 +21,14 @@ def nearest_logged(policy: Any, log: Log) -> np.ndarray:
     return np.concatenate(rows)
 
 
-def forbid_unlogged(policy: Any, nearest: np.ndarray) -> None:
+def forbid_unlogged(model: Any, nearest: np.ndarray) -> None:
     """Score each level that the log never used below a neighbour that it did, in every state."""
+    policy, unused = model.policy, nearest != np.arange(len(nearest))
     for network in (policy.q_net, policy.q_net_target):
-        weights, bias = _level_rows(network)
+        weights, bias = level_rows(network)
         weights[:] = weights[nearest]
-        bias[:] = bias[nearest] - _MARGIN * th.as_tensor(nearest != np.arange(len(nearest)), device=bias.device)
+        bias[:] = bias[nearest] - _MARGIN * th.as_tensor(unused, device=bias.device)
+    # A polynomial through such a step would spoil the scores of the logged levels, so those dimensions become free.
+    gaps = unused[policy.actions.outputs].any(axis=1).tolist()
+    degrees = [None if gap else d for d, gap in zip(degrees_of(model.action_degree, len(gaps)), gaps, strict=True)]
+    model.action_degree = degrees if any(degrees) else None

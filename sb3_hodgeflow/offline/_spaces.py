@@ -63,6 +63,11 @@ def levels_for(log: Log, space: spaces.Space) -> int | list[int]:
     return levels
 
 
+def degrees_for(log: Log, space: spaces.Space) -> list[int | None]:
+    """For each dimension of the action: Q is a parabola across a continuous quantity."""
+    return [2 if isinstance(space, spaces.Box) and not few else None for few in takes_few_values(log)]
+
+
 def columns_of(log: Log) -> dict[str, list[dict[str, Any]]]:
     """Names, units and text labels, as plain data."""
     return {

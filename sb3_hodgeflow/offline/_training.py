@@ -21,7 +21,7 @@ from sb3_hodgeflow.offline._estimate import Estimate, judge
 from sb3_hodgeflow.offline._evaluation import Evaluator
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import minibatches
-from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns, columns_of, levels_for
+from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns, columns_of, degrees_for, levels_for
 from sb3_hodgeflow.offline._survey import Survey, read
 from sb3_hodgeflow.runtime.memory import Memory
 
@@ -35,11 +35,12 @@ class Stage(NamedTuple):
     conservatism: float  # α
     manner: str
     later_td_clip: float = 1.0  # on an environment
+    later_rate: str = "lin_1e-3"
 
 
 STAGES: tuple[Stage, ...] = (
     Stage(0.55, 5, 0.02, 0.005, "stays close to the logged actions"),
-    Stage(0.3, 1, 0.02, 0.001, "departs from the logged actions", later_td_clip=0.05),
+    Stage(0.3, 1, 0.02, 0.001, "departs from the logged actions", later_td_clip=0.05, later_rate="lin_3e-3"),
     Stage(0.15, 1, 1.0, 0.01, "departs from the logged actions and gives rare outcomes their full weight"),
 )
 GAMMA = 0.98
@@ -104,7 +105,9 @@ def choices_for(survey: Survey, model: Any) -> dict[str, Any]:
     memory = survey.memory
     if memory.window >= _SLOW_PLANT and not (memory.traces or model._spaces_from_log):
         memory = Memory(memory.window, _TRACES)  # They pay once the environment adds its steps.
-    return {"gamma": GAMMA, "memory": memory, "action_levels": levels_for(survey.runs.log, model.action_space)}
+    log, space = survey.runs.log, model.action_space
+    grid = {"action_levels": levels_for(log, space), "action_degree": degrees_for(log, space)}
+    return {"gamma": GAMMA, "memory": memory, **grid}
 
 
 def train(model: Any, survey: Survey, effort: Effort) -> tuple[Stage, list[str]]:
@@ -133,7 +136,7 @@ def train(model: Any, survey: Survey, effort: Effort) -> tuple[Stage, list[str]]
 
     best = _choose(evaluator, returns, estimates)
     policy.load_state_dict(weights[best])
-    _levels.forbid_unlogged(policy, nearest)
+    _levels.forbid_unlogged(model, nearest)
     model._candidates = [
         {"updates": _ROUND * sum(rounds[: i + 1]), "value": e.value, "interval": list(e.interval), "chosen": i == best}
         for i, e in enumerate(estimates)
@@ -152,12 +155,11 @@ def train(model: Any, survey: Survey, effort: Effort) -> tuple[Stage, list[str]]
 
 def fit(model: Any, log: Log, stage: Stage, n_rounds: int, pessimism: float, count: Callable[[int], Any]) -> None:
     """Make one stage's updates on the model's buffer, at a rate that falls to zero."""
-    smooth, rng = _levels.smoother(model.policy, log), np.random.default_rng(np.random.randint(2**31))
-    with _settings(model, stage, pessimism):
+    rng = np.random.default_rng(np.random.randint(2**31))
+    with _settings(model, log, stage, pessimism):
         batches = minibatches(model._experience(), model.gamma, stage.n_steps, model.batch_size, rng)
         for done in range(n_rounds):
             model._update_on(islice(batches, _ROUND), _RATE * (1 - done / n_rounds))
-            smooth()
             model._update_target()
             count(_ROUND)
 
@@ -198,11 +200,12 @@ def _states(model: Any, survey: Survey) -> np.ndarray:
 
 
 @contextmanager
-def _settings(model: Any, stage: Stage, pessimism: float) -> Iterator[None]:
+def _settings(model: Any, log: Log, stage: Stage, pessimism: float) -> Iterator[None]:
     steered = pessimism or model.topo_weight
     during = {
         "td_clip": stage.td_clip,
         "tau": _TAU,
+        "action_degree": degrees_for(log, model.action_space) if model.action_degree is None else model.action_degree,
         "potential_steps": max(model.potential_steps, int(pessimism > 0)) if steered else 0,
         "_conservatism": stage.conservatism,
         "_residual_pessimism": pessimism,

@@ -101,6 +101,24 @@ def test_given_arguments_are_fixed_for_every_learner():
 
 
 @pytest.mark.parametrize(
+    ("actions", "given", "degrees"),
+    [
+        (spaces.Discrete(4), {}, {None}),
+        (spaces.Discrete(5), {}, {None, 2}),
+        (spaces.Box(0, 1), {}, {2, 4}),
+        (spaces.Box(0, 1, (2,)), {"action_degree": [3, None]}, {(3, None)}),
+    ],
+    ids=str,
+)
+def test_actions_that_may_be_amounts_are_tried_as_such(actions, given, degrees):
+    model, seen = AutoHFPS("MlpPolicy", Noise(action_space=actions), **given, **SMALL), []
+    update = model._fused_updates
+    model._fused_updates = lambda *args: (model._plans and seen.append(model.action_degree)) or update(*args)
+    model.learn(600)
+    assert {tuple(degree) if given else degree for degree in seen} == degrees
+
+
+@pytest.mark.parametrize(
     ("make", "steps"),
     [
         (

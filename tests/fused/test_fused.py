@@ -34,6 +34,7 @@ OPTIONS = {
     "memory": st.sampled_from([None, 1, 3, Memory(traces=(2, 9)), Memory(first=True), Memory(2, (3,), True)]),
     "normalize": st.booleans(),
     "action_levels": st.sampled_from([2, 7]),
+    "action_degree": st.sampled_from([None, 2]),
     "exploration_hold": st.sampled_from([1, 5]),
     "buffer_size": st.sampled_from([22, 400]),
     "optimize_memory_usage": st.sampled_from([False, False, False, True]),

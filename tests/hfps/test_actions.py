@@ -123,3 +123,23 @@ def test_layer_norm_by_hand():
     np.testing.assert_allclose(values.tolist(), [[0, 4], [0, 4], [4, 0]], atol=1e-4)
     assert list(map(model.controller(), [[1], [-2]])) == [1, 0]
     assert th.nn.LayerNorm in map(type, model.policy.potential_net.modules())
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("name", ["HFPS", "DuelingDQN"])
+def test_action_degree_fits_a_polynomial_through_each_dimensions_levels(name, fused):
+    # The least-squares line through (−1, 0), (0, 3), (1, 6 + 3) has mean 4 and slope 4.5. The second dimension is free.
+    options = {"action_levels": [3, 4], "action_degree": [1, None], "policy_kwargs": {"net_arch": []}}
+    model = make(name, Noise(spaces.Box(-1, 1, (1,)), VALVES), fused=fused, learning_rate=1e-9, **options).learn(60)
+    rows = [7.0] * (name == "DuelingDQN") + [0, 3, 9, 5, 0, 8, 1]
+    set_linear(layer := model.q_net.q_net[0], [[2 * row] for row in rows], rows)
+    model.train(1)
+    expected = [*rows[:-7], -0.5, 4, 8.5, 5, 0, 8, 1]
+    assert layer.bias.tolist() == pytest.approx(expected, abs=1e-5) and model.uses_fused == fused
+    assert (layer.weight[:, 0] / 2).tolist() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("degree", [0, 1.5, True, "2", [2, 2, 2], [], [[1, 2], [1, 2]]], ids=str)
+def test_a_bad_action_degree_is_refused(degree):
+    with pytest.raises(ValueError, match="action_degree must be"):
+        make("HFPS", Noise(action_space=VALVES), action_degree=degree)

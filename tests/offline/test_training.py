@@ -96,6 +96,15 @@ def test_only_logged_settings_are_ever_chosen():
     assert set(model.predict(anywhere, deterministic=True)[0].flat) <= {0, 10, 25, 100}
 
 
+@pytest.mark.parametrize(("highest", "degree"), [(75, [2]), (300, None)])
+def test_levels_beyond_the_log_stay_ruled_out_on_the_plant(highest, degree):
+    env, table = Dial(), dial_table(1100)
+    env.action_space, table["action [%]"] = spaces.Box(35, highest, (1,)), table["action [%]"].clip(35, 75)
+    model = AutoHFPS("MlpPolicy", env, seed=0, exploration_final_eps=0).pretrain(table, n_updates=1200)
+    model.learn(320)
+    assert model.choices["action_degree"] == degree and np.array(env.actions)[:, 1].max() <= 76
+
+
 def test_text_actions_keep_their_labels_and_progress_is_shown(capsys):
     model = AutoHFPS.from_log(choice_table(["off", "on"], [0, 1.0]), 0, n_updates=240)
     assert model._columns["actions"][0]["labels"][model.controller()([0.0])] == "on"
