@@ -66,7 +66,7 @@ class Stopwatch(BaseCallback):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, nargs="*", default=range(100, 103))
+    parser.add_argument("--seeds", type=int, nargs="*", default=range(200, 203))
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "auto_time.jsonl")
     args = parser.parse_args()
     th.set_num_threads(1)

@@ -29,12 +29,15 @@ def run(task: str, seed: int) -> dict[str, Any]:
     with mock.patch.object(_training, "judge", wraps=_training.judge) as judge:
         model = AutoHFPS.from_log(log, seed, progress_bar=False)
     seconds, evaluator, estimates = time.process_time() - start, judge.call_args.args[0], {}
-    for who, policy in (("learned", model), ("controller", TASKS[task][1]()), ("detuned", DETUNED[task]())):
+    online = AutoHFPS("MlpPolicy", TASKS[task][0], seed=seed).learn(20_000)
+    policies = {"learned": model, "online": online, "controller": TASKS[task][1](), "detuned": DETUNED[task]()}
+    for who, policy in policies.items():
         # This is estimate_return(policy, log), without fitting the same features to the same log again.
         estimate = _estimate.estimate_with(evaluator, policy)
         estimates[who] = {"value": estimate.value, "interval": estimate.interval, "verdict": estimate.verdict}
     return {
-        "return": true_returns(model, task).mean(),
+        "learned": true_returns(model, task).mean(),
+        "online": true_returns(online, task).mean(),
         "logged": logged_return(log),
         "seconds": seconds,
         "memory": repr(model.memory),
@@ -50,15 +53,15 @@ def main() -> None:
     runs = {(task, seed): results.get(f"{task} {seed}", run, task, seed) for seed in SEEDS for task in TASKS}
     for task in TASKS:
         truth, ours = results.get(task, references, task), [runs[task, seed] for seed in SEEDS]
-        returns, logged, seconds = ([one[key] for one in ours] for key in ("return", "logged", "seconds"))
+        returns, logged, seconds = ([one[key] for one in ours] for key in ("learned", "logged", "seconds"))
         print(
             f"{task}: from the log {np.mean(returns):.1f} ± {np.std(returns, ddof=1):.1f} in {np.mean(seconds):.1f} s; "
             f"the log's episodes {np.mean(logged):.1f}; the controller {truth['controller_on_few']:.1f}"
         )
-        for who in ("learned", "controller", "detuned"):
+        for who in ("learned", "online", "controller", "detuned"):
             # A model's few episodes are corrected by the controller's luck on them.
             luck = truth["controller_on_few"] - truth["controller"]
-            values = [truth.get(who, one["return"] - luck) for one in ours]
+            values = [truth[who] if who in truth else one[who] - luck for one in ours]
             cases = [(one["estimates"][who], value) for one, value in zip(ours, values, strict=True)]
             finite = [(e, value) for e, value in cases if np.isfinite(e["interval"]).all()]
             held = sum(e["interval"][0] <= value <= e["interval"][1] for e, value in finite)

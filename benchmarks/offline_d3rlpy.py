@@ -3,8 +3,8 @@
 Install d3rlpy 2.8 in an environment of its own, and run ``python -m benchmarks.offline_d3rlpy``; it resumes.
 
 Both get the memory that ``from_log`` chose, standardised inputs, rewards scaled as ours are, and our discount, network
-size and batch size. Their rates are 1e-3, above d3rlpy's defaults, since the runs are short. They are slow, so they get
-far fewer seeds and updates than ``from_log``: raise ``SIZES`` for a full comparison.
+size and batch size. Their rates are 1e-3, above d3rlpy's defaults, since the runs are short. CQL makes as many
+updates as ``from_log``, which takes so long that it gets fewer seeds.
 """
 
 import functools
@@ -26,8 +26,8 @@ from sb3_hodgeflow.offline._runs import Runs
 
 RATE = 1e-3
 log_of = functools.cache(make_log)
-# By the algorithm and whether the actions are continuous: the updates, and the number of seeds.
-SIZES = {("BC", False): (2000, 1), ("BC", True): (2000, 1), ("CQL", False): (2000, 1), ("CQL", True): (1500, 1)}
+# The updates, and the number of seeds.
+SIZES = {"BC": (10_000, 5), "CQL": (24_000, 1)}
 
 
 def make(name: str, space: Any) -> Any:
@@ -79,7 +79,7 @@ def main() -> None:
     results, ours = Results("offline_d3rlpy"), Results("offline").found
     for number, seed in enumerate(SEEDS):
         for task, name in itertools.product(TASKS, ("BC", "CQL")):
-            n_updates, n_seeds = SIZES[name, isinstance(gym.make(TASKS[task][0]).action_space, gym.spaces.Box)]
+            n_updates, n_seeds = SIZES[name]
             if number < n_seeds:
                 memory = eval(ours[f"{task} {seed}"]["memory"], {"Memory": Memory})
                 results.get(f"{name} {task} {seed}", run, name, task, seed, memory, n_updates)
