@@ -17,8 +17,10 @@ import torch as th
 from pyarrow import csv
 from scipy.signal import lfilter
 
-from benchmarks.offline_tasks import SEEDS, Results, make_log, true_returns
+from benchmarks.offline_tasks import Results, make_log, true_returns
 from sb3_hodgeflow import AutoHFPS
+
+SEEDS = range(200, 205)  # Lower ones served the design.
 
 
 def run(seed: int, pretrained: bool) -> dict[str, float]:

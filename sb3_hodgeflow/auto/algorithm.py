@@ -73,7 +73,8 @@ class AutoHFPS(Contest):
 
     def _setup_learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if self._race is None and not self._decided and total_timesteps:
-            self._set_for_the_run(total_timesteps)
+            if not self._knows_a_log:
+                self._set_for_the_run(total_timesteps)
             self._open_race(total_timesteps)
         finished = self.num_timesteps >= self._total_timesteps
         result = super()._setup_learn(total_timesteps, *args, **kwargs)
@@ -129,15 +130,14 @@ class AutoHFPS(Contest):
         return model
 
     def _learn_from(self, survey: Any, effort: Any) -> None:
-        """The log makes the choices, in place of a race."""
+        """The log makes the choices. On an environment, a race then decides only between kinds of target."""
         from sb3_hodgeflow.offline import _training
 
         self._set_for_the_run(_RUN_AFTER_A_LOG)
-        self._choose({"gradient_steps": 2 * self.gradient_steps})  # Without rivals, there is time for more.
+        self._choose({"gradient_steps": 2 * self.gradient_steps, "learning_rate": plans.RATE_AFTER_A_LOG})
         self._choose(_training.choices_for(survey, self))
-        self._race, self._decided = None, True
+        self._setup_lr_schedule()
         self._new_policy()
         self._create_aliases()
         stage, self._reasons = _training.train(self, survey, effort)
-        self._choose({"n_steps": stage.n_steps, "td_clip": stage.later_td_clip, "learning_rate": stage.later_rate})
-        self._setup_lr_schedule()
+        self._choose({"n_steps": stage.n_steps, "td_clip": stage.later_td_clip})

@@ -4,6 +4,7 @@ The model's own attributes are the leader's, so at every moment it predicts, sav
 rival is a record of the few attributes in which it differs, and these are swapped in while it acts or learns.
 """
 
+import copy
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +16,6 @@ from sb3_hodgeflow.auto.lags import needed_window
 from sb3_hodgeflow.auto.race import SHORTEST_RACE, Race
 from sb3_hodgeflow.common.experience import Experience
 from sb3_hodgeflow.common.exploration import HeldActions
-from sb3_hodgeflow.common.policies import as_memory
 from sb3_hodgeflow.hfps import HFPS
 
 _OWN = (*plans.Plan._fields, "policy", "gate", "_path", "_view", "_last_state")
@@ -46,11 +46,12 @@ class Contest(HFPS):
             if self._race.n_envs != self.n_envs:
                 self._race = self._race.for_environments(self.n_envs)
 
-    def _add_rival(self, who: int) -> None:
+    def _add_rival(self, who: int) -> SimpleNamespace:
         assert self._plans is not None
         rival = SimpleNamespace(**dict.fromkeys(_OWN) | self._plans[who]._asdict())
         self._as(rival, self._new_policy)
         setattr(self._rivals, f"n{who}", rival)
+        return rival
 
     def _new_policy(self) -> None:
         arguments = self._policy_arguments()
@@ -125,26 +126,33 @@ class Contest(HFPS):
         if self.verbose >= 1:
             print(f"AutoHFPS: {sentence}")
 
+    def _window_needed(self, race: Race) -> int:
+        """From the steps so far, which were random."""
+        if "memory" in self._given or not self.replay_buffer.size():
+            return 0
+        window = min(needed_window(self.replay_buffer, self.policy.inputs), self.buffer_size // self.n_envs // 4)
+        found = f"values from up to {window} step{'s' * (window > 1)} back" if window else "no earlier step"
+        self._say(f"In the first {race.steps:,} steps, {found} helped to predict what came next.")
+        return window
+
     def _enter_learners(self, race: Race) -> None:
-        """Size the window from the steps so far, which were random, and build the learners."""
-        fixed = {name: getattr(self, name) for name in plans.Plan._fields if name in self._given}
-        window = 0
-        if "memory" in fixed:
-            fixed["memory"] = as_memory(fixed["memory"])
-        elif self.replay_buffer.size():
-            longest = self.buffer_size // self.n_envs // 4
-            window = min(needed_window(self.replay_buffer, self.policy.inputs), longest)
-            found = f"values from up to {window} step{'s' * (window > 1)} back" if window else "no earlier step"
-            self._say(f"In the first {race.steps:,} steps, {found} helped to predict what came next.")
-        self._plans = plans.entrants(window, self.policy.actions, fixed)
+        own = plans.Plan(*(getattr(self, name) for name in plans.Plan._fields))._replace(memory=self.policy.memory)
+        fixed = {name: value for name, value in own._asdict().items() if name in self._given}
+        if self._knows_a_log:
+            self._plans = plans.after_a_log(own, fixed)
+        else:
+            self._plans = plans.entrants(self._window_needed(race), self.policy.actions, fixed)
         race.running, race.queue, race.rounds = list(range(len(self._plans))), [], []
         self.action_degree = self._plans[0].action_degree
-        if as_memory(self.memory) != self._plans[0].memory:
+        if own.memory != self._plans[0].memory:
             self.memory = self._plans[0].memory
             self._new_policy()
             self._create_aliases()
         for who in race.running[1:]:
-            self._add_rival(who)
+            rival = self._add_rival(who)
+            if self._knows_a_log:
+                rival.policy.load_state_dict(self.policy.state_dict())
+                rival.policy.optimizer.load_state_dict(copy.deepcopy(self.policy.optimizer.state_dict()))
         race.interrupt()
 
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:

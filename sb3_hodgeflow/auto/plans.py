@@ -23,6 +23,8 @@ SHARED: dict[str, Any] = {
     "exploration_hold": 30,
     "action_levels": 21,
 }
+#: A model that starts from a log moves more carefully.
+RATE_AFTER_A_LOG = "lin_2e-3"
 NETWORK: dict[str, Any] = {"net_arch": [64, 64], "layer_norm": True, "dueling": True}
 # From this many choices, a discrete action may be an amount, such as the size of an order.
 _FEWEST_AMOUNTS = 5
@@ -85,5 +87,14 @@ def entrants(window: int, actions: Actions, fixed: dict[str, Any]) -> list[Plan]
     ]
     if actions.levels.max() >= _FEWEST_AMOUNTS:  # Only a trial can tell.
         plans.append(steady._replace(action_degree=2))
+    return _distinct(plans, fixed)
+
+
+def after_a_log(kept: Plan, fixed: dict[str, Any]) -> list[Plan]:
+    """Learners that all start from what a log taught. A log often cannot show which targets suit the plant."""
+    return _distinct([kept, kept._replace(n_steps=5, td_clip=1.0), kept._replace(n_steps=1, td_clip=0.05)], fixed)
+
+
+def _distinct(plans: list[Plan], fixed: dict[str, Any]) -> list[Plan]:
     plans = [plan._replace(**fixed) for plan in plans]
     return [plan for place, plan in enumerate(plans) if plan not in plans[:place]]

@@ -35,12 +35,11 @@ class Stage(NamedTuple):
     conservatism: float  # α
     manner: str
     later_td_clip: float = 1.0  # on an environment
-    later_rate: str = "lin_1e-3"
 
 
 STAGES: tuple[Stage, ...] = (
     Stage(0.55, 5, 0.02, 0.005, "stays close to the logged actions"),
-    Stage(0.3, 1, 0.02, 0.001, "departs from the logged actions", later_td_clip=0.05, later_rate="lin_3e-3"),
+    Stage(0.3, 1, 0.02, 0.001, "departs from the logged actions", later_td_clip=0.05),
     Stage(0.15, 1, 1.0, 0.01, "departs from the logged actions and gives rare outcomes their full weight"),
 )
 GAMMA = 0.98

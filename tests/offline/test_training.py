@@ -80,6 +80,16 @@ def test_pretrain_keeps_its_start_and_the_log():
         model.pretrain(dial_table())
 
 
+def test_the_rivals_of_a_pretrained_model_share_its_start_and_resume():
+    model = AutoHFPS("MlpPolicy", env := Dial(), seed=0, gradient_steps=1, learning_starts=0)
+    model.pretrain(dial_table(1100), n_updates=1200).learn(10_000, lambda *_: model.num_timesteps < 1200)
+    assert {(plan.n_steps, plan.td_clip) for plan in model._plans} >= {(5, 1.0), (1, 0.05)}
+    targets, actions = np.array(env.actions[1000:]).T  # Ten turns or more for each.
+    assert np.mean(np.abs(actions - targets) < 10) > 0.9
+    loaded = reload(model, Dial())
+    assert loaded._plans == model._plans and loaded.get_parameters().keys() == model.get_parameters().keys()
+
+
 def test_pretrain_refuses_a_log_of_another_shape_and_a_model_that_does_not_scale():
     with pytest.raises(ValueError, match=r"shape \(1,\), and the environment's \(4,\)"):
         AutoHFPS("MlpPolicy", gym.make("CartPole-v1")).pretrain(dial_table(300))

@@ -80,7 +80,7 @@ def read_replay_buffer(model: Any, seed: int) -> Trajectories:
     following[unknown] = np.nan
     check_finite("reward", rewards)
     data = Trajectories(
-        source=f"the replay buffer of a {name} model",
+        source=f"the replay buffer of {'an' if name[0] in 'AEIOU' else 'a'} {name} model",
         observations=observation_layout.split(observations, following),
         actions=action_layout.split(actions.reshape(len(cells), -1)),
         rewards=rewards,
