@@ -69,7 +69,7 @@ class FeedforwardLearner(QLearner):
             "action_levels": self.action_levels,
         }
         defaults: dict[str, Any] = {"memory": as_memory(None), "normalize": False, "action_levels": 7}
-        given = {name: value for name, value in own.items() if not np.array_equal(value, defaults[name])}
+        given = {name: value for name, value in own.items() if np.iterable(value) or value != defaults[name]}
         return {**super()._policy_arguments(), **given}
 
     def _setup_model(self) -> None:
