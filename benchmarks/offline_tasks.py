@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 import rl_zoo3.import_envs  # noqa: F401 (registers the NoVel tasks)
 
-from sb3_hodgeflow.data import Log, record
-from sb3_hodgeflow.data.controllers import as_controller
 from sb3_hodgeflow.envs import BaseStock, PIController
+from sb3_hodgeflow.plant import Log, record
+from sb3_hodgeflow.plant.controllers import as_controller
 
 EVALUATION_SEED = 1_000_000
 

@@ -14,20 +14,20 @@ if TYPE_CHECKING:  # For editors and type checkers.
     from sb3_hodgeflow.actor_critic import HodgeActorCritic
     from sb3_hodgeflow.auto import AutoHFPS
     from sb3_hodgeflow.baselines import DoubleDQN, DuelingDQN
-    from sb3_hodgeflow.common.potential import PotentialGate
-    from sb3_hodgeflow.data import read_log, record
     from sb3_hodgeflow.diagnostics import ResidualCallback, diagnose
     from sb3_hodgeflow.hfps import HFPS
     from sb3_hodgeflow.hodge import decompose
+    from sb3_hodgeflow.learning.potential import PotentialGate
     from sb3_hodgeflow.offline import estimate_return
+    from sb3_hodgeflow.plant import read_log, record
     from sb3_hodgeflow.recurrent import ADRQN, DRQN, R2D2, RecurrentHFPS
     from sb3_hodgeflow.runtime import Memory
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "common.potential": ["PotentialGate"],
-    "data": ["read_log", "record"],
+    "learning.potential": ["PotentialGate"],
+    "plant": ["read_log", "record"],
     "diagnostics": ["ResidualCallback", "diagnose"],
     "hodge": ["decompose"],
     "offline": ["estimate_return"],

@@ -13,13 +13,12 @@ FILES = {
 }
 # A package imports only from its own row and from those above.
 LAYERS = [
-    ["hodge", "runtime", "data"],
+    ["hodge", "runtime", "plant"],
     ["wrappers", "envs"],
-    ["common"],
-    ["fused"],
-    ["hfps", "baselines", "recurrent", "actor_critic", "auto"],
+    ["learning"],
+    ["common", "hfps", "baselines", "recurrent", "actor_critic", "auto"],
     ["offline"],
-    ["export", "diagnostics", "experiments", "zoo"],
+    ["export", "diagnostics", "job", "experiments", "zoo"],
     ["cli"],
 ]
 ROWS = {f"sb3_hodgeflow.{name}": row for row, names in enumerate(LAYERS) for name in names}

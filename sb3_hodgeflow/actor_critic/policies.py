@@ -12,10 +12,10 @@ from torch import nn
 
 from sb3_hodgeflow._checks import check_count, check_range
 from sb3_hodgeflow.actor_critic.distributions import LOG_STD_RANGE, Categorical, ClippedGaussian
-from sb3_hodgeflow.common.extractors import MultiInputExtractor, SmallCNN
-from sb3_hodgeflow.common.networks import PotentialNetwork
-from sb3_hodgeflow.common.optimization import make_optimizer
-from sb3_hodgeflow.common.spaces import check_finite, from_zero, not_finite
+from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
+from sb3_hodgeflow.learning.networks import PotentialNetwork
+from sb3_hodgeflow.learning.optimization import make_optimizer
+from sb3_hodgeflow.learning.spaces import check_finite, from_zero, not_finite
 
 
 class Actor(BaseModel):

@@ -10,9 +10,9 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_hodgeflow.auto import plans
 from sb3_hodgeflow.auto.contest import Contest
-from sb3_hodgeflow.common.q_learner import QStatistics
-from sb3_hodgeflow.common.spaces import describe_observations, has_images
 from sb3_hodgeflow.hfps import MlpPolicy, MultiInputPolicy
+from sb3_hodgeflow.learning.potential import QStatistics
+from sb3_hodgeflow.learning.spaces import describe_observations, has_images
 
 # Arguments that say how a model runs, and not what it learns.
 _NOT_CHOICES = {"seed", "verbose", "device", "tensorboard_log", "stats_window_size", "_init_setup_model"}

@@ -14,9 +14,9 @@ import numpy as np
 from sb3_hodgeflow.auto import plans
 from sb3_hodgeflow.auto.lags import needed_window
 from sb3_hodgeflow.auto.race import SHORTEST_RACE, Race
-from sb3_hodgeflow.common.experience import Experience
-from sb3_hodgeflow.common.exploration import HeldActions
 from sb3_hodgeflow.hfps import HFPS
+from sb3_hodgeflow.learning.experience import Experience
+from sb3_hodgeflow.learning.exploration import HeldActions
 
 _OWN = (*plans.Plan._fields, "policy", "gate", "_path", "_view", "_last_state")
 # The window is sized on at least this many steps. In a shorter run, one learner without memory learns alone.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_hodgeflow.common.buffers import TransitionBuffer, take
+from sb3_hodgeflow.learning.buffers import TransitionBuffer, take
 from sb3_hodgeflow.runtime.memory import Inputs
 
 LONGEST_WINDOW = 64

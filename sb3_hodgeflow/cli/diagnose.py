@@ -16,9 +16,9 @@ from sb3_hodgeflow._algorithms import ALGORITHMS
 from sb3_hodgeflow._environments import make_environment
 from sb3_hodgeflow.cli._log_flags import add_log_flags, log_options
 from sb3_hodgeflow.cli._zoo_flags import add_environment_flags, import_packages
-from sb3_hodgeflow.data import read_log
 from sb3_hodgeflow.diagnostics import Report, diagnose
 from sb3_hodgeflow.diagnostics._advice import with_environment, with_log
+from sb3_hodgeflow.plant import read_log
 
 # By the names that RL Zoo gives them. The Zoo itself is slow to import, and patches Gymnasium.
 _ALGORITHMS = {

@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # These are slow to import, and --help does not need them.
-    from sb3_hodgeflow.data._read import names_a_log, read_log
-    from sb3_hodgeflow.experiments import job
+    from sb3_hodgeflow import job
+    from sb3_hodgeflow.plant.reading import names_a_log, read_log
 
     steps, seed = None if args.steps is None else check_count("--steps", args.steps), args.seed
     check_range("--seed", seed, 0, 2**31 - 1)

@@ -1,1 +1,1 @@
-"""What the algorithms share: checks, replay, networks, exploration, saving and resuming."""
+"""The bases of the algorithms, which fit them to SB3: the loop, the environment, saving and resuming."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_hodgeflow.common.spaces import check_shapes
+from sb3_hodgeflow.learning.spaces import check_shapes
 
 
 class ModelController:

@@ -12,7 +12,7 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_hodgeflow.common.spaces import check_shapes
+from sb3_hodgeflow.learning.spaces import check_shapes
 
 _IMMUTABLE = {bool, int, float, str}
 

@@ -20,15 +20,16 @@ from stable_baselines3.common.vec_env.patch_gym import _convert_space
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
-from sb3_hodgeflow.common import environment, normalization, replay, saving, wrapping
-from sb3_hodgeflow.common.buffers import TransitionBuffer
+from sb3_hodgeflow.common import environment, normalization, saving, wrapping
 from sb3_hodgeflow.common.checkpoints import Checkpoints
 from sb3_hodgeflow.common.controller import ModelController
-from sb3_hodgeflow.common.optimization import GuardedSteps, Scalar
 from sb3_hodgeflow.common.persistence import StoredAlgorithm
-from sb3_hodgeflow.common.potential import PotentialGate
-from sb3_hodgeflow.common.schedules import learning_rate_schedule
-from sb3_hodgeflow.common.spaces import (
+from sb3_hodgeflow.learning import replay
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.learning.optimization import GuardedSteps, Scalar
+from sb3_hodgeflow.learning.potential import PotentialGate
+from sb3_hodgeflow.learning.schedules import learning_rate_schedule
+from sb3_hodgeflow.learning.spaces import (
     check_action_space,
     check_finite,
     check_observation_space,

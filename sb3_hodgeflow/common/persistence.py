@@ -1,7 +1,9 @@
 """What a model keeps: its replay buffer, and the files of models, buffers and checkpoints."""
 
+import importlib
 import io
 import pickle
+import sys
 import warnings
 import zipfile
 from collections.abc import Iterable
@@ -18,8 +20,9 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_hodgeflow._files import atomic_write
-from sb3_hodgeflow.common import environment, normalization, replay, saving
-from sb3_hodgeflow.common.buffers import TransitionBuffer
+from sb3_hodgeflow.common import environment, normalization, saving
+from sb3_hodgeflow.learning import replay
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
 
 Self = TypeVar("Self", bound="StoredAlgorithm")
 
@@ -168,3 +171,8 @@ class StoredAlgorithm(OffPolicyAlgorithm):
         self._configure_buffer()
         if truncate_last_traj:
             self._last_obs = None
+
+
+# Files of formats 1 and 2 name these modules.
+for _name in ("buffers", "extractors", "networks", "policies"):
+    sys.modules[f"sb3_hodgeflow.common.{_name}"] = importlib.import_module(f"sb3_hodgeflow.learning.{_name}")

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from stable_baselines3 import DQN
@@ -11,27 +11,14 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule, polyak_update
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
-from sb3_hodgeflow.common.exploration import explore
 from sb3_hodgeflow.common.off_policy import ReplayAlgorithm
-from sb3_hodgeflow.common.optimization import Scalar
-from sb3_hodgeflow.common.potential import GateStatistics
 from sb3_hodgeflow.common.saving import PathOrFile
+from sb3_hodgeflow.learning.exploration import explore
 
 State = tuple[np.ndarray, ...] | None
 
 # So many calls of predict() in a row without a state are a loop that drops it.
 _FORGETFUL_CALLS = 5
-
-
-class QStatistics(NamedTuple):
-    """What one update of Q reports."""
-
-    loss: Scalar
-    gate: GateStatistics | None = None
-    clipped_share: Scalar | None = None
-
-    def tags(self) -> dict[str, Scalar]:
-        return {"train/loss": self.loss, **(self.gate.tags() if self.gate else {})}
 
 
 class _AnyActions(OffPolicyAlgorithm):

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import (
     VecTransposeImage,
 )
 
-from sb3_hodgeflow.data._tables.names import unit_of
+from sb3_hodgeflow.plant.tables.names import unit_of
 from sb3_hodgeflow.runtime.plant import Grid
 
 # `gym.make` ends with these, so what lies inside them is the environment as it was registered.

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hodgeflow.data._spaces import Layout
 from sb3_hodgeflow.diagnostics._sources.spaces import text_keys
+from sb3_hodgeflow.plant.signals import Layout
 
 _LEVELS = 7
 

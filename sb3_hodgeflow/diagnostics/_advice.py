@@ -12,11 +12,11 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hodgeflow import _user_code
-from sb3_hodgeflow.data import Log
 from sb3_hodgeflow.diagnostics._adapters import action_adapter, is_flat, observation_adapters
 from sb3_hodgeflow.diagnostics._report import Report
 from sb3_hodgeflow.diagnostics._sources.spaces import text_keys
 from sb3_hodgeflow.diagnostics._verdict import MIN_STEPS_FOR_MARKOV
+from sb3_hodgeflow.plant import Log
 
 _RECURRENT = 'model = RecurrentHFPS("MlpLstmPolicy", env)'
 _GIVEN = "  # log is what diagnose was given"

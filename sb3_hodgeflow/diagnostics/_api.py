@@ -12,14 +12,14 @@ from rich.progress import Progress
 
 from sb3_hodgeflow._checks import check_count
 from sb3_hodgeflow._environments import make_environment
-from sb3_hodgeflow.data import read_log
-from sb3_hodgeflow.data._read import names_a_log
 from sb3_hodgeflow.diagnostics._advice import for_environment, for_log, with_environment
 from sb3_hodgeflow.diagnostics._analysis import analyse
 from sb3_hodgeflow.diagnostics._estimate import N_STAGES
 from sb3_hodgeflow.diagnostics._report import Report
 from sb3_hodgeflow.diagnostics._sources.environment import read_environment
 from sb3_hodgeflow.diagnostics._sources.log import from_log
+from sb3_hodgeflow.plant import read_log
+from sb3_hodgeflow.plant.reading import names_a_log
 
 _MAX_HISTORY = 256
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_hodgeflow.common.networks import best_levels, value_of
-from sb3_hodgeflow.common.spaces import describe_actions, map_observations
+from sb3_hodgeflow.learning.networks import best_levels, value_of
+from sb3_hodgeflow.learning.spaces import describe_actions, map_observations
 
 
 @contextmanager

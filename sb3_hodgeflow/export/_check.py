@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_hodgeflow.common.spaces import parts_of
-from sb3_hodgeflow.data._spaces import Layout
 from sb3_hodgeflow.export._interface import Interface
+from sb3_hodgeflow.learning.spaces import parts_of
+from sb3_hodgeflow.plant.signals import Layout
 
 # Each episode's steps, as a share of the inputs' spread. A memory of changes is scaled to slow ones.
 _PACES = (1.0, 0.3, 0.1, 0.01)

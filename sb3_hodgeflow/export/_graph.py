@@ -10,9 +10,9 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_hodgeflow.actor_critic.policies import MlpPolicy as ActorPolicy
-from sb3_hodgeflow.common.networks import best_levels
-from sb3_hodgeflow.common.spaces import parts_of
 from sb3_hodgeflow.export._interface import Interface
+from sb3_hodgeflow.learning.networks import best_levels
+from sb3_hodgeflow.learning.spaces import parts_of
 from sb3_hodgeflow.recurrent.policies import MlpLstmPolicy
 from sb3_hodgeflow.runtime.spaces import Columns
 

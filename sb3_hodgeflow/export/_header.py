@@ -9,8 +9,8 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_hodgeflow import __version__
-from sb3_hodgeflow.data._spaces import Column, Layout
 from sb3_hodgeflow.export._interface import Interface
+from sb3_hodgeflow.plant.signals import Column, Layout
 
 SIGNATURE = "A controller exported by sb3-hodgeflow"
 _MAX_ROWS = 1000

@@ -10,8 +10,8 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_hodgeflow.common import normalization, wrapping
-from sb3_hodgeflow.common.spaces import describe_observations, parts_of
-from sb3_hodgeflow.data._spaces import Column, Layout
+from sb3_hodgeflow.learning.spaces import describe_observations, parts_of
+from sb3_hodgeflow.plant.signals import Column, Layout
 from sb3_hodgeflow.runtime.plant import Grid, Normalizer
 from sb3_hodgeflow.runtime.spaces import Observations
 from sb3_hodgeflow.wrappers.history import _LIMIT as HISTORY_LIMIT

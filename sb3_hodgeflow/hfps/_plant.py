@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_hodgeflow.data._spaces import Layout
+from sb3_hodgeflow.plant.signals import Layout
 
 NO_NORMALIZER = "A log holds the plant's own values, which the model scales itself: leave VecNormalize out"
 

@@ -8,13 +8,13 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_hodgeflow.common.buffers import Transitions
-from sb3_hodgeflow.common.networks import best_levels, value_of
-from sb3_hodgeflow.common.optimization import GuardedSteps
-from sb3_hodgeflow.common.q_learner import QStatistics
 from sb3_hodgeflow.hfps.from_log import LogLearner
 from sb3_hodgeflow.hfps.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_hodgeflow.hodge.gate import SHARPNESS, rms
+from sb3_hodgeflow.learning.buffers import Transitions
+from sb3_hodgeflow.learning.networks import best_levels, value_of
+from sb3_hodgeflow.learning.optimization import GuardedSteps
+from sb3_hodgeflow.learning.potential import QStatistics
 from sb3_hodgeflow.runtime.memory import Memory
 
 

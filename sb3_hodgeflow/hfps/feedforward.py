@@ -11,19 +11,20 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_hodgeflow._checks import check_choice, check_count
-from sb3_hodgeflow.common import scaling, smoothing
-from sb3_hodgeflow.common.buffers import TransitionBuffer, Transitions, take
-from sb3_hodgeflow.common.experience import Experience
-from sb3_hodgeflow.common.exploration import HeldActions
-from sb3_hodgeflow.common.optimization import GuardedSteps
-from sb3_hodgeflow.common.policies import as_memory
-from sb3_hodgeflow.common.q_learner import QLearner, QStatistics, State
-from sb3_hodgeflow.common.replay import as_transitions
-from sb3_hodgeflow.common.spaces import map_observations
-from sb3_hodgeflow.fused import lending, support
-from sb3_hodgeflow.fused.adapter import FusedPath
-from sb3_hodgeflow.fused.records import Settings
+from sb3_hodgeflow.common.q_learner import QLearner, State
 from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
+from sb3_hodgeflow.learning import scaling, smoothing
+from sb3_hodgeflow.learning.buffers import TransitionBuffer, Transitions, take
+from sb3_hodgeflow.learning.experience import Experience
+from sb3_hodgeflow.learning.exploration import HeldActions
+from sb3_hodgeflow.learning.fused import lending, support
+from sb3_hodgeflow.learning.fused.adapter import FusedPath
+from sb3_hodgeflow.learning.fused.records import Settings
+from sb3_hodgeflow.learning.optimization import GuardedSteps
+from sb3_hodgeflow.learning.policies import as_memory
+from sb3_hodgeflow.learning.potential import QStatistics
+from sb3_hodgeflow.learning.replay import as_transitions
+from sb3_hodgeflow.learning.spaces import map_observations
 from sb3_hodgeflow.runtime.controller import NumpyController
 
 # The share of clipped TD errors is judged over this many updates.

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_hodgeflow.common import environment, saving
-from sb3_hodgeflow.common.q_learner import QStatistics
 from sb3_hodgeflow.hfps._plant import in_spaces_of
 from sb3_hodgeflow.hfps.feedforward import FeedforwardLearner
+from sb3_hodgeflow.learning.potential import QStatistics
 
 # The pull towards the logged actions fades over this share of the first run on an environment.
 _FADE = 0.25

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from sb3_hodgeflow.data._spaces import Layout
-from sb3_hodgeflow.data.controllers import as_controller
 from sb3_hodgeflow.offline._evaluation import Evaluator
 from sb3_hodgeflow.offline._runs import Runs
 from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns
 from sb3_hodgeflow.offline._survey import Survey, read
+from sb3_hodgeflow.plant.controllers import as_controller
+from sb3_hodgeflow.plant.signals import Layout
 
 # Shares of the model's actions that the log did not try: above the first is a warning, above the second no estimate.
 _SOME_UNTRIED, _MOST_UNTRIED = 0.02, 0.1

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_hodgeflow.common.smoothing import degrees_of, level_rows
-from sb3_hodgeflow.data import Log
+from sb3_hodgeflow.learning.smoothing import degrees_of, level_rows
+from sb3_hodgeflow.plant import Log
 
 # In the units of the scaled return.
 _MARGIN = 1.0

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sb3_hodgeflow.common.buffers import TransitionBuffer
-from sb3_hodgeflow.common.experience import Experience
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.learning.experience import Experience
 from sb3_hodgeflow.runtime.memory import INPUT_LIMIT, Inputs, Memory
 from sb3_hodgeflow.runtime.spaces import Actions, Observations
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_hodgeflow.common.buffers import TransitionBuffer
-from sb3_hodgeflow.common.spaces import map_observations
-from sb3_hodgeflow.data import Log
-from sb3_hodgeflow.data._spaces import Layout
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.learning.spaces import map_observations
+from sb3_hodgeflow.plant import Log
+from sb3_hodgeflow.plant.signals import Layout
 
 _CHUNK = 65_536
 

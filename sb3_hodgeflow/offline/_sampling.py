@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sb3_hodgeflow.common.buffers import Transitions
-from sb3_hodgeflow.common.experience import Experience
+from sb3_hodgeflow.learning.buffers import Transitions
+from sb3_hodgeflow.learning.experience import Experience
 
 _MOST_CELLS, _MOST_STEPS, _CHUNK = 10_000_000, 200_000, 4096
 _LANDMARKS, _NEIGHBOUR = 1000, 5

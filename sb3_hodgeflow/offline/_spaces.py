@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hodgeflow.data import Log
-from sb3_hodgeflow.data._spaces import FEW_VALUES
+from sb3_hodgeflow.plant import Log
+from sb3_hodgeflow.plant.signals import FEW_VALUES
 
 # A continuous action has this many levels across its logged range.
 _LEVELS, _MOST_LEVELS = 21, 201

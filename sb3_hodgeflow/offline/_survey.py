@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hodgeflow.common.buffers import TransitionBuffer
-from sb3_hodgeflow.common.experience import Experience
-from sb3_hodgeflow.common.spaces import check_observation_space, describe_actions, describe_observations
-from sb3_hodgeflow.data import Log, read_log
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.learning.experience import Experience
+from sb3_hodgeflow.learning.spaces import check_observation_space, describe_actions, describe_observations
 from sb3_hodgeflow.offline._memory import choose_memory, standardised
 from sb3_hodgeflow.offline._networks import Networks
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._spaces import action_space_of
+from sb3_hodgeflow.plant import Log, read_log
 from sb3_hodgeflow.runtime.memory import Inputs
 
 SHORTEST_LOG = 200

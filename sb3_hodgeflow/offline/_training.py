@@ -12,10 +12,9 @@ from stable_baselines3.common.utils import ConstantSchedule
 from tqdm.auto import tqdm
 
 from sb3_hodgeflow._checks import check_count, check_range
-from sb3_hodgeflow.common.buffers import TransitionBuffer
-from sb3_hodgeflow.common.experience import Experience
-from sb3_hodgeflow.data import Log
 from sb3_hodgeflow.hfps._plant import NO_NORMALIZER
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.learning.experience import Experience
 from sb3_hodgeflow.offline import _levels
 from sb3_hodgeflow.offline._estimate import Estimate, judge
 from sb3_hodgeflow.offline._evaluation import Evaluator
@@ -23,6 +22,7 @@ from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import minibatches
 from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns, columns_of, degrees_for, levels_for
 from sb3_hodgeflow.offline._survey import Survey, read
+from sb3_hodgeflow.plant import Log
 from sb3_hodgeflow.runtime.memory import Memory
 
 

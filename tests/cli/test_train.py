@@ -15,7 +15,7 @@ from filelock import FileLock
 from sb3_hodgeflow import AutoHFPS, record
 from sb3_hodgeflow._user_code import load
 from sb3_hodgeflow.cli import main
-from sb3_hodgeflow.experiments.job import answer, page, runner
+from sb3_hodgeflow.job import answer, page, runner
 from sb3_hodgeflow.offline._estimate import Estimate
 
 # The cost is the distance of the action from the observed target, so `perfect` pays 0 and `far` at least 50 a step.
@@ -127,8 +127,8 @@ def test_an_interrupted_job_resumes(quick, capsys):
 def test_an_endless_plant_with_a_log_and_no_controller_is_cut_pretrained_and_meets_random_actions(quick, monkeypatch):
     monkeypatch.setattr(AutoHFPS, "pretrain", partialmethod(AutoHFPS.pretrain, n_updates=40))
     record("dial:Dial", load("dial:perfect"), 300, noise=0.5, seed=0).to_csv("dial.csv")
-    monkeypatch.setattr("sb3_hodgeflow.experiments.job.on_plant._PROBE", 100)
-    monkeypatch.setattr("sb3_hodgeflow.experiments.job.on_plant._ENDLESS", 20)
+    monkeypatch.setattr("sb3_hodgeflow.job.on_plant._PROBE", 100)
+    monkeypatch.setattr("sb3_hodgeflow.job.on_plant._ENDLESS", 20)
     assert train("--log", "dial.csv", source="dial:Endless") == 0
     assert b"The log showed" in files()["report.html"]
     assert "random actions" in headline()

@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_hodgeflow import Memory, read_log, record
-from sb3_hodgeflow.common.buffers import TransitionBuffer
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
 from sb3_hodgeflow.offline._evaluation import Evaluator, horizon_of
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import sparseness

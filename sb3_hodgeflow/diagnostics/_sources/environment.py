@@ -9,11 +9,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from sb3_hodgeflow.data._steps import starts_after
-from sb3_hodgeflow.data.controllers import as_controller
-from sb3_hodgeflow.data.limits import check_finite, check_size
 from sb3_hodgeflow.diagnostics._sources.spaces import Columns
 from sb3_hodgeflow.diagnostics._trajectories import Trajectories
+from sb3_hodgeflow.plant.controllers import as_controller
+from sb3_hodgeflow.plant.limits import check_finite, check_size
+from sb3_hodgeflow.plant.steps import starts_after
 
 Policy = Callable[[Any, bool], Any]  # (observation, whether it is the episode's first) -> action
 

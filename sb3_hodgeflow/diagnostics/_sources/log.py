@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sb3_hodgeflow.data import Log
 from sb3_hodgeflow.diagnostics._trajectories import Column, Trajectories
+from sb3_hodgeflow.plant import Log
 
 
 def from_log(log: Log) -> Trajectories:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_hodgeflow.common.buffers import TransitionBuffer, take
-from sb3_hodgeflow.common.spaces import map_observations
-from sb3_hodgeflow.data._steps import starts_after
-from sb3_hodgeflow.data.limits import check_finite, check_size
 from sb3_hodgeflow.diagnostics._sources.spaces import Columns
 from sb3_hodgeflow.diagnostics._sources.vec_env import FirstOfVecEnv
 from sb3_hodgeflow.diagnostics._td import borrowed, has_td_error, td_error
 from sb3_hodgeflow.diagnostics._trajectories import Trajectories
+from sb3_hodgeflow.learning.buffers import TransitionBuffer, take
+from sb3_hodgeflow.learning.spaces import map_observations
+from sb3_hodgeflow.plant.limits import check_finite, check_size
+from sb3_hodgeflow.plant.steps import starts_after
 
 _CHUNK = 4096
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hodgeflow.data._spaces import FEW_VALUES, Layout
-from sb3_hodgeflow.data.limits import check_finite, refuse_images
 from sb3_hodgeflow.diagnostics._trajectories import Column
+from sb3_hodgeflow.plant.limits import check_finite, refuse_images
+from sb3_hodgeflow.plant.signals import FEW_VALUES, Layout
 
 
 def text_keys(space: spaces.Space) -> list[str]:

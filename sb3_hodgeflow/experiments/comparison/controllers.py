@@ -11,11 +11,11 @@ from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_hodgeflow import _user_code
-from sb3_hodgeflow.data.controllers import as_controller
 from sb3_hodgeflow.experiments.comparison.evaluation import Episode, episode_limit, summarise
 from sb3_hodgeflow.experiments.comparison.plan import Config, Record
 from sb3_hodgeflow.experiments.comparison.store import evaluation_steps
 from sb3_hodgeflow.experiments.playing import own_generators, within
+from sb3_hodgeflow.plant.controllers import as_controller
 
 
 def source_digest(reference: str) -> str | None:

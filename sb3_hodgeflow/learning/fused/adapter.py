@@ -1,0 +1,153 @@
+"""The fused path as a model sees it: ``update``, ``update_target`` and ``act``, on the memory of its policy."""
+
+import importlib
+from collections.abc import Callable
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+from sb3_hodgeflow.learning.buffers import Transitions
+from sb3_hodgeflow.learning.experience import Experience, Span
+from sb3_hodgeflow.learning.fused import lending
+from sb3_hodgeflow.learning.fused import records as r
+from sb3_hodgeflow.learning.fused.support import NetworkWatch, OptimizerWatch, trained_networks
+from sb3_hodgeflow.learning.potential import GateStatistics, QStatistics
+from sb3_hodgeflow.learning.spaces import not_finite
+
+# The most updates in one call, which Ctrl-C cannot interrupt.
+_LONGEST_CALL = 16
+_NO_DRAWS, _NO_SPAN = np.zeros((1, 0)), Span(0, 0, 0, 0)
+_NOT_FINITE = {
+    r.BAD_TD_ERROR: "TD error",
+    r.BAD_POTENTIAL_GRADIENT: "gradient of the potential network",
+    r.BAD_Q_GRADIENT: "gradient of the Q-network",
+    r.BAD_Q_VALUE: "Q-value",
+}
+
+
+_compiled: dict[str, Callable[..., int]] = {}
+
+
+def _run(name: str, *arguments: Any) -> int:
+    """Call a kernel. Its arguments' types never vary, so later calls skip Numba's costly look at them."""
+    if name not in _compiled:
+        dispatcher = getattr(importlib.import_module("sb3_hodgeflow.learning.fused.update"), name)
+        _compiled[name] = dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments)))
+    return _compiled[name](*arguments)
+
+
+def _raise(status: int, step: int) -> None:
+    if status == r.BAD_SYMBOL:
+        raise ValueError(
+            f"A discrete observation or an action lies outside its space, at step {step}. Either the environment "
+            "leaves the space that it declares, or the replay buffer is damaged or belongs to another model"
+        )
+    raise not_finite(_NOT_FINITE[status], step)
+
+
+class FusedPath:
+    """Acts and learns on the memory of ``policy``, for which ``find_obstacle`` has found nothing."""
+
+    #: Set while no outside code can have changed the policy, to skip the look for changes.
+    trusted = False
+
+    def __init__(self, policy: Any) -> None:
+        self._policy, self._networks, self._inputs = policy, dict(policy._modules), policy.inputs
+        (q_net, q_adam), *potential = trained = trained_networks(policy)
+        self._q = lending.lend_network(q_net, q_adam, policy.q_net_target)
+        self._potential = lending.lend_network(*potential[0]) if potential else None
+        self._layout, self._counts = lending.lend_inputs(policy.inputs), policy.actions.levels
+        #: The Q-network in NumPy, for acting without Numba.
+        self.network = lending.as_network(q_net)
+        self._watches = [NetworkWatch(network) for network in (policy.q_net_target, *(net for net, _ in trained))]
+        self._adams = [OptimizerWatch(optimizer) for _, optimizer in trained]
+        self._policy_attributes = len(vars(policy))
+
+        self._numbers, self._results = np.zeros(r.N_NUMBERS), np.zeros((_LONGEST_CALL, 9))
+        self._batch_size = self._n_envs = 0
+        self._lent: list[Any] = []  # The buffer's arrays, kept alive while `_replay` holds their addresses.
+        self._replay: r.Replay | None = None
+
+    def can_act(self, policy: Any) -> bool:
+        """Whether the Q-network still is a view of these arrays, and does nothing but what they do."""
+        if self.trusted:
+            return True
+        if policy is not self._policy or len(vars(policy)) != self._policy_attributes:
+            return False
+        return policy._modules == self._networks and self._watches[1].unchanged()
+
+    def is_current(self, policy: Any, with_potential: bool) -> bool:
+        """Likewise for everything that the next update uses."""
+        if self.trusted:
+            return True
+        if not (self.can_act(policy) and self._watches[0].unchanged() and self._adams[0].unchanged(policy.optimizer)):
+            return False
+        return not with_potential or (
+            self._watches[2].unchanged() and self._adams[1].unchanged(policy.potential_optimizer)
+        )
+
+    def act(self, states: np.ndarray, observations: Any, step: int) -> np.ndarray:
+        """Move ``states`` on to the observations, in place. The greedy levels are valid until the next call."""
+        if len(states) != self._n_envs:
+            self._n_envs = len(states)
+            batch = lending.new_batch(self._inputs, self._n_envs)
+            self._seen = np.zeros((self._n_envs, self._layout.n_seen))
+            self._acting = lending.with_work(self._q, self._n_envs), self._layout, batch, self._counts
+        if states.shape[1] != self._inputs.state_width or states.dtype != np.float64 or not states.flags.c_contiguous:
+            raise ValueError("The state of the running episodes does not fit the model's memory")
+        if type(observations) is np.ndarray and observations.shape == self._seen.shape:
+            self._seen[...] = observations
+        else:
+            self._seen[...] = self._inputs.observations.flatten(observations, self._n_envs)
+        if status := _run("act", *self._acting, states, self._seen):
+            _raise(status, step)
+        return self._acting[2].levels
+
+    def update_target(self, policy: Any, tau: float) -> bool:
+        """Move the target towards the Q-network, if both still are views of these arrays, and say whether they are."""
+        if current := self.trusted or (self.can_act(policy) and self._watches[0].unchanged()):
+            _run("update_target", self._q.memory, float(tau))
+        return current
+
+    def can_sample(self, experience: Experience) -> bool:
+        """Whether :meth:`update` can draw its own minibatch from this buffer."""
+        buffer, kept = experience.buffer, experience.summaries
+        if buffer.optimize_memory_usage or experience.normalizer is not None:
+            return False
+        arrays = [*lending.buffer_arrays(buffer, self._inputs), kept and kept.values, buffer.buffer_size, buffer.n_envs]
+        if not self._lent or not all(map(is_, arrays, self._lent)):
+            self._replay, self._lent = lending.lend_buffer(buffer, self._inputs, kept and kept.values), arrays  # type: ignore[arg-type]
+        return self._replay is not None
+
+    def update(
+        self, source: Span | Transitions, count: int, batch_size: int, settings: r.Settings, step: int
+    ) -> list[QStatistics]:
+        """Up to ``count`` updates on minibatches from a span of the buffer, or one on a minibatch of network inputs."""
+        if batch_size != self._batch_size:
+            self._batch_size, self._batch = batch_size, lending.new_batch(self._inputs, batch_size)
+            self._best, q = np.zeros_like(self._batch.levels), lending.with_work(self._q, batch_size)
+            self._nets = q, q if self._potential is None else lending.with_work(self._potential, batch_size, 2)
+        batch = self._batch
+        if isinstance(source, Span):
+            assert self._replay is not None
+            span, replay = source, self._replay
+            draws = np.random.random((min(count, _LONGEST_CALL), batch_size * min(replay.n_envs, 2)))
+        else:
+            span, replay, draws = _NO_SPAN, lending.no_buffer(), _NO_DRAWS
+            sides = batch.inputs.reshape(len(batch.inputs), 2, -1)[:, :, :batch_size]
+            sides[:, 0], sides[:, 1] = source.observations.T, source.next_observations.T
+            actions = source.actions.reshape(batch.levels.shape)
+            self._inputs.actions.encode(actions)  # Refuses one outside its space.
+            batch.levels[:] = self._inputs.actions.nearest(actions).clip(0, self._counts - 1)
+            batch.values[r.REWARD], batch.values[r.DISCOUNT] = source.rewards, source.discounts
+            batch.values[r.TERMINATED] = source.terminated
+        q, u = self._adams[0].group, self._adams[-1].group
+        self._numbers[:] = (*settings, *span, q["lr"], *q["betas"], q["eps"], u["lr"], *u["betas"], u["eps"])
+
+        work = self._counts, self._best, self._numbers, self._results
+        if status := _run("update", *self._nets, self._layout, replay, batch, *work, draws):
+            _raise(status, step)
+        rows, end = self._results[: len(draws)].tolist(), 9 if settings.potential_steps else r.TD_NORM + 1
+        gated = self._potential is not None
+        return [QStatistics(row[0], GateStatistics(*row[r.TD_NORM : end]) if gated else None, row[1]) for row in rows]

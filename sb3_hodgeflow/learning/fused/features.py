@@ -1,0 +1,150 @@
+"""Kernels that make a network's inputs: from the replay buffer, and from the state of a running episode.
+
+They compute what ``runtime.memory.Inputs`` and ``common.experience.Experience`` do in NumPy. Every index that
+comes from data is checked here, and the adapter checks the arrays' sizes.
+"""
+
+import numpy as np
+
+from sb3_hodgeflow.learning.fused import records as r
+from sb3_hodgeflow.learning.fused.jit import kernel, read
+
+
+@kernel
+def _load(address: int, kind: int) -> float:
+    """The number at ``address``, whose type is ``records.TYPES[kind]``."""
+    if kind == 0:
+        return np.float64(read(address, np.float32))
+    if kind == 1:
+        return read(address, np.float64)
+    if kind == 2:
+        return np.float64(read(address, np.int64))
+    if kind == 3:
+        return np.float64(read(address, np.int32))
+    return np.float64(read(address, np.int8)) if kind == 4 else np.float64(read(address, np.uint8))
+
+
+@kernel
+def scale(features: np.ndarray, table: np.ndarray, inputs: np.ndarray, sample: int) -> None:
+    """input = clip((feature − mean) × factor, ±limit)."""
+    for j in range(len(inputs)):
+        value, limit = (features[j] - table[r.MEAN, j]) * table[r.FACTOR, j], table[r.LIMIT, j]
+        inputs[j, sample] = limit if value > limit else -limit if value < -limit else value
+
+
+@kernel
+def _recall(replay: r.Replay, layout: r.Layout, cell: int, after: bool, oldest: int, out: np.ndarray) -> bool:
+    """The features before or after the step in ``cell``. False if a symbol lies outside its space."""
+    table, columns, n_envs, n_cells = replay.columns, layout.columns, replay.n_envs, len(replay.dones)
+    long, width = layout.seen_width + layout.window * layout.block_width, layout.features.shape[1]
+    # `depth` steps of this episode, back from `latest`, are stored and in the window.
+    latest = cell if after else cell - n_envs + n_cells * (cell < n_envs)
+    depth, step = int(after), cell
+    while depth < max(layout.window, 1) and not 0 <= step - oldest * n_envs < n_envs:
+        step += n_cells * (step < n_envs) - n_envs
+        if replay.dones[step]:
+            break
+        depth += 1
+    for j in range(width):
+        out[j] = 0.0
+
+    for c in range(len(table)):
+        before, kind, stride = table[c, r.BEFORE], table[c, r.TYPE], table[c, r.STRIDE]
+        symbols, low, at = columns[r.SYMBOLS, c], columns[r.LOW, c], int(columns[r.POSITION, c])
+        seen, newer, step = c < layout.n_seen, 0.0, latest
+        if seen:
+            newer = _load((table[c, r.AFTER] if after else before) + cell * stride, kind)
+            if not symbols:
+                out[at] = newer
+            elif 0 <= newer - low < symbols:
+                out[at + int(newer - low)] = 1.0
+            else:
+                return False
+        at += layout.seen_width
+        for _ in range(min(depth, layout.window)):
+            value = _load(before + step * stride, kind)
+            if not symbols:
+                out[at] = newer - value if seen else (value - columns[r.MIDDLE, c]) / columns[r.REACH, c]
+            elif 0 <= value - low < symbols:
+                out[at + int(value - low)] = 1.0
+            else:
+                return False
+            newer, at, step = value, at + layout.block_width, step - n_envs + n_cells * (step < n_envs)
+
+    if depth:
+        for j in range(width - long):
+            out[long + j] = replay.summaries[latest, j]
+    else:
+        for j in range(width - layout.first):
+            out[layout.first + j] = out[j]
+    return True
+
+
+@kernel
+def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.ndarray, batch: r.Batch) -> bool:
+    """Fill ``batch`` with n-step transitions: R = Σ γᵏ r, up to the end of the episode or of the buffer.
+
+    :param draws: uniform in [0, 1): one for each sample's row, then one for its environment if there are several
+    """
+    n, n_envs, n_cells, columns = len(batch.levels), replay.n_envs, len(replay.dones), layout.columns
+    oldest, newest = int(numbers[r.OLDEST_ROW]), int(numbers[r.NEWEST_ROW])
+    for i in range(n):
+        cell = (int(numbers[r.FIRST_ROW]) + int(draws[i] * numbers[r.N_ROWS])) * n_envs % n_cells
+        cell += int(draws[n + i] * n_envs) if n_envs > 1 else 0
+        last, total, discount = cell, np.float64(replay.rewards[cell]), numbers[r.GAMMA]
+        for _ in range(int(numbers[r.N_STEPS]) - 1):
+            if replay.dones[last] or 0 <= last - newest * n_envs < n_envs:
+                break
+            last += n_envs - n_cells * (last + n_envs >= n_cells)
+            total, discount = total + discount * replay.rewards[last], discount * numbers[r.GAMMA]
+        terminated = replay.dones[last] * (1 - replay.timeouts[last])
+        total -= numbers[r.REWARD_SHIFT] * (1 - discount * (1 - terminated))
+        batch.values[r.REWARD, i] = total * numbers[r.REWARD_FACTOR]
+        batch.values[r.DISCOUNT, i], batch.values[r.TERMINATED, i] = discount, terminated
+
+        for side in range(2):
+            if not _recall(replay, layout, last if side else cell, side == 1, oldest, batch.features):
+                return False
+            scale(batch.features, layout.features, batch.inputs, side * (batch.inputs.shape[1] // 2) + i)
+        for c in range(layout.n_seen, len(replay.columns)):
+            action = _load(replay.columns[c, r.BEFORE] + cell * replay.columns[c, r.STRIDE], replay.columns[c, r.TYPE])
+            level, top = (action - columns[r.LOW, c]) / columns[r.SPACING, c] + 0.5, columns[r.LEVELS, c] - 1
+            if np.isnan(level) or (columns[r.SYMBOLS, c] and not 0 <= level < top + 1):
+                return False
+            batch.levels[i, c - layout.n_seen] = int(min(max(level, 0.0), top))
+    return True
+
+
+@kernel
+def advance(
+    layout: r.Layout, state: np.ndarray, features: np.ndarray, observation: np.ndarray, work: np.ndarray
+) -> bool:
+    """Move one state on to ``observation``: shift the window, and trace ← decay × trace + gain × block.
+
+    :param features: the state without its first entry
+    """
+    columns, table, size, width = layout.columns, layout.features, layout.seen_width, layout.block_width
+    running, long = state[0] != 0, size + layout.window * width
+    for j in range(width):
+        work[j] = 0.0
+    for c in range(columns.shape[1] if running else layout.n_seen):  # `work` gets the new observation and the action.
+        seen, at = c < layout.n_seen, int(columns[r.POSITION, c])
+        value = observation[c] if seen else features[table.shape[1] + c - layout.n_seen]
+        if not columns[r.SYMBOLS, c]:
+            work[at] = value if seen else (value - columns[r.MIDDLE, c]) / columns[r.REACH, c]
+        elif 0 <= value - columns[r.LOW, c] < columns[r.SYMBOLS, c]:
+            work[at + int(value - columns[r.LOW, c])] = 1.0
+        else:
+            return False
+    for j in range(size):  # Now it gets the block.
+        features[j], work[j] = work[j], work[j] - features[j] if table[r.NUMERIC, j] else features[j]
+    if running:
+        for j in range(long - 1, size - 1, -1):
+            features[j] = features[j - width] if j >= size + width else work[j - size]
+        for j in range(long, layout.first):
+            features[j] = table[r.DECAY, j] * features[j] + table[r.GAIN, j] * work[(j - long) % width]
+    else:
+        for j in range(size, table.shape[1]):
+            features[j] = features[j - layout.first] if j >= layout.first else 0.0
+    state[0] = 1.0
+    return True

@@ -1,0 +1,114 @@
+"""``record``: run a controller on an environment and keep what happened."""
+
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sb3_hodgeflow._checks import check_count, check_range
+from sb3_hodgeflow._environments import make_environment
+from sb3_hodgeflow.plant.controllers import as_controller
+from sb3_hodgeflow.plant.limits import check_finite, check_size
+from sb3_hodgeflow.plant.log import Log
+from sb3_hodgeflow.plant.signals import Column, Layout
+from sb3_hodgeflow.plant.steps import Steps, starts_after
+
+
+def record(
+    env: gym.Env | str, controller: Any, n_steps: float = 20_000, noise: float = 0.0, seed: int | None = None
+) -> Log:
+    """Run a controller for ``n_steps``, resetting it with each episode. The log holds the actions that were applied.
+
+    :param env: a Gymnasium environment or its ID
+    :param controller: a function from one observation to one action, with an optional ``reset()``, or an SB3 model.
+        If it takes ``applied=``, it is given the action that replaced its last one, whenever one did
+    :param noise: the share of actions that are moved a little: by up to a third of a ``Box``'s range, or to a discrete
+        action up to two away. A log without noise does not show what other actions would have done
+    :param seed: seeds the environment and the noise
+    """
+    n_steps, noise = check_count("n_steps", n_steps), check_range("noise", noise, 0, 1)
+    seed = None if seed is None else check_count("seed", seed, 0)
+    if isinstance(env, str):
+        with closing(make_environment(env)) as made:
+            return record(made, controller, n_steps, noise, seed)
+    if not isinstance(env, gym.Env):
+        raise ValueError(f"record needs one Gymnasium environment or its ID, got {env!r}")
+    act = as_controller(controller)
+    observed, acted = Layout(env.observation_space, "obs"), Layout(env.action_space, "action")
+    name = env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
+    check_size(f"{n_steps:,} steps of {name}", n_steps, len(observed.columns) + len(acted.columns) + 4)
+    if noise and not np.isfinite(acted.high - acted.low).all():
+        raise ValueError(f"noise is scaled to the range of the actions, so {env.action_space} needs finite bounds")
+
+    observations, actions = (np.empty((n_steps, len(layout.columns))) for layout in (observed, acted))
+    rewards, last, final, terminated = np.empty(n_steps), np.zeros(n_steps, bool), [], []
+    rng, n_clipped = np.random.default_rng(None if seed is None else [seed, 1]), 0
+    for step in range(n_steps):
+        if step == 0 or last[step - 1]:
+            observation, applied = env.reset(seed=None if step else seed)[0], None
+            act.reset()
+        observations[step] = observed.flatten(observation)
+        wanted = _checked(act(observation, applied), acted, step)
+        action = wanted.clip(acted.low, acted.high)
+        n_clipped += not np.allclose(action, wanted, atol=0) if (action != wanted).any() else 0
+        actions[step] = action = _moved(action, acted, rng) if rng.random() < noise else action
+        applied = _as_action(action, acted) if (action != wanted).any() else None
+        observation, reward, is_over, is_cut, _ = env.step(_as_action(action, acted))
+        rewards[step], last[step] = np.asarray(reward).item(), is_over or is_cut or step == n_steps - 1
+        if last[step]:
+            final.append(observed.flatten(observation))
+            terminated.append(bool(is_over))
+
+    steps = Steps(
+        observations, actions, rewards, starts_after(last), np.array(final), np.array(terminated), last[last].copy()
+    )
+    for layout, matrix in ((observed, observations), (acted, actions), (observed, steps.final)):
+        layout.round(matrix)
+    for i, column in enumerate(observed.columns):
+        check_finite(column.name, observations[:, i])
+        check_finite(f"final {column.name}", steps.final[:, i])
+    check_finite("reward", rewards)
+    clipped = f"{n_clipped:,} of the controller's actions lay outside {env.action_space}, and were clipped."
+    return Log(
+        f"{name}, with the given controller",
+        steps,
+        observed.columns,
+        acted.columns,
+        env.observation_space,
+        env.action_space,
+        Column("reward"),
+        warnings=(clipped,) if n_clipped else (),
+        from_environment=True,
+    )
+
+
+def _checked(action: Any, layout: Layout, step: int) -> np.ndarray:
+    """The action as a vector. Only a ``Box`` may be overstepped."""
+    try:
+        flat = layout.flatten(action)
+    except (TypeError, ValueError, LookupError):
+        flat = np.full(len(layout.columns), np.nan)
+    is_valid = np.isfinite(flat) & (~layout.whole | (flat == np.round(flat)))
+    if not isinstance(layout.space, gym.spaces.Box):
+        is_valid &= ~layout.whole | ((layout.low <= flat) & (flat <= layout.high))
+    if not is_valid.all():
+        raise ValueError(f"at step {step} the controller returned {action!r}, which is no action of {layout.space}")
+    return flat
+
+
+def _moved(action: np.ndarray, layout: Layout, rng: np.random.Generator) -> np.ndarray:
+    """Another action, drawn evenly from those within reach."""
+    third = (layout.high - layout.low) / 3
+    is_choice = [column.categorical for column in layout.columns]
+    reach = np.where(is_choice, 2, np.where(layout.whole, np.maximum(np.floor(third), 1), third))
+    low, high = np.maximum(action - reach, layout.low), np.minimum(action + reach, layout.high)
+    moved = action
+    while np.array_equal(moved, action) and np.any(low < high):
+        drawn = rng.uniform(low, high + layout.whole)
+        moved = np.where(layout.whole, np.floor(drawn), drawn)
+    return moved
+
+
+def _as_action(flat: np.ndarray, layout: Layout) -> Any:
+    return int(flat[0]) if isinstance(layout.space, gym.spaces.Discrete) else layout.unflatten(flat.copy())

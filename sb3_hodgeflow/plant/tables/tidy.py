@@ -1,0 +1,126 @@
+"""Remove what is no step of the plant: footers, totals, repeated headers and numbers that stand for a bad reading."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from sb3_hodgeflow.plant.limits import check_size
+from sb3_hodgeflow.plant.signals import FEW_VALUES
+from sb3_hodgeflow.plant.tables import names
+from sb3_hodgeflow.plant.tables.cells import Cells
+from sb3_hodgeflow.plant.tables.dates import DATE
+from sb3_hodgeflow.plant.tables.table import Table
+
+_TOTAL = r"(.* )?((grand |sub-?)?totals?|sum|summe|gesamt|summary)( .*|:)?"
+_STATISTIC = r"(mean|average|avg|mittelwert|median|min|minimum|max|maximum|count|std|stdev|rows|records)\b.{0,12}"
+_CODES = [-99.9, -99.99, -999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -32767, -32768]
+_CODES += [-code for code in _CODES] + [-99, 65535, 2**31 - 1, -(2**31), 2**32 - 1]
+_LAST_ROWS = 12
+
+
+def blank_out(table: Table, missing: Collection[object]) -> None:
+    """Empty the cells that the user says are bad readings."""
+    spellings = [str(value).strip() for value in missing]
+    numbers = pd.to_numeric(pd.Series(spellings, dtype=object).str.replace(",", "."), errors="coerce").dropna()
+    for name, cells in table.columns.items() if spellings else ():
+        words = cells.words.remove_categories([word for word in set(spellings) if word in cells.words.categories])
+        blanked = np.where(np.isin(cells.numbers, numbers), np.nan, cells.numbers)
+        table.columns[name] = replace(cells, numbers=blanked, words=words)
+
+
+def drop_other_rows(table: Table) -> None:
+    """Drop rows of text, and rows that sum up the others."""
+    n, columns = len(table.rows), table.columns.values()
+    n_values, n_words, n_names, is_summary = np.zeros((4, n), int)
+    for cells in columns:
+        n_values += cells.has_number
+        if cells.has_word.any():
+            n_words += cells.has_word
+            n_names += cells.words_matching(re.escape(cells.name.casefold()))
+            marks = cells.words_matching(f"{_TOTAL}|{_STATISTIC}")
+            # Among labels, "max" may be one of them.
+            is_label = not (cells.is_numeric or cells.holds_dates)
+            if not is_label or (n > 2 * _LAST_ROWS and not marks[:-_LAST_ROWS].any()):
+                is_summary += marks
+    is_header = (n_names >= min(2, len(columns))) & (n_names >= n_values)
+    is_text = np.zeros(n, bool)
+    if any(cells.is_numeric for cells in columns):
+        is_text = next(iter(columns)).words_matching(r"(#|//|%)( .*)?|(#|//)[a-z]* .*")
+        end = np.flatnonzero(n_values * (is_summary == 0)).max(initial=-1) + 1
+        is_text[end:] = n_words[end:] > 0
+        for cells in (cells for cells in columns if cells.holds_dates):  # A log may end in an outage.
+            is_text[end:] &= np.array([not DATE.fullmatch(str(word)) for word in cells.words[end:]], bool)
+    is_summary = (is_summary > 0) & ~is_header & ~is_text
+    dropped = is_header | is_text | is_summary
+    if (kept := np.flatnonzero(~dropped)).size > 2 * _LAST_ROWS and _sums_up(table, kept):
+        is_summary[kept[-1]] = dropped[kept[-1]] = True
+    table.note(is_header, "Repeats of the header are skipped")
+    table.note(is_text & ~is_header, "Lines of text after or within the table are skipped")
+    table.note(is_summary, "Rows of totals or statistics are skipped")
+    if dropped.all():
+        raise ValueError(f"{table.source} has no rows of data")
+    table.keep(np.flatnonzero(~dropped))
+
+
+def _sums_up(table: Table, rows: np.ndarray) -> bool:
+    """Whether the last row holds column totals without saying so."""
+    matches = [
+        np.isclose(cells.numbers[rows[-1]], total, rtol=1e-3)
+        for cells in table.columns.values()
+        if cells.has_number[rows[-1]] and abs(total := np.nansum(cells.numbers[rows[:-1]])) > 0
+        if abs(total) > np.nanmax(np.abs(cells.numbers[rows[:-1]]))
+    ]
+    return bool(matches) and np.mean(matches) >= 0.5
+
+
+def widen(table: Table) -> Table:
+    """Give each tag a column, if the table has a row per tag and time, as historians export it."""
+
+    def find(pattern: str) -> Cells | None:
+        return next((cells for name, cells in table.columns.items() if names.is_like(pattern, name)), None)
+
+    tag = find(r"(tag|variable|signal|point|sensor|parameter|metric|channel|field)(_?name)?|name")
+    value = find("value|val|reading")
+    time = next((c for c in table.columns.values() if c.holds_dates or names.role_of(c.name) == "time"), None)
+    if tag is None or value is None or time is None or tag.is_numeric or find("action.*|rewards?"):
+        return table
+    keys = [cells for name, cells in table.columns.items() if names.role_of(name) == "episode"] + [time]
+    ids = [cells.times() if cells is time else cells.identifiers() for cells in keys]
+    row = pd.DataFrame(dict(enumerate(ids))).groupby([*range(len(ids))], dropna=False, sort=False).ngroup().to_numpy()
+    codes, tags = tag.labels()
+    if len(tags) < 2:
+        return table
+    check_size(table.source, row.max() + 1, len(tags))
+    if row.max() + 1 > 0.75 * len(row) or pd.DataFrame({"row": row, "tag": codes}).duplicated().mean() > 0.01:
+        raise ValueError(
+            f"{table.source} has a row for each tag and time, and the tags in column {tag.name!r} do not each have one "
+            "value at the same times: export them at a fixed interval"
+        )
+    first = np.unique(row, return_index=True)[1]
+    wide = {cells.name: cells.take(first) for cells in keys}
+    for code, found in pd.Series(codes).groupby(codes).indices.items():
+        where = np.full(len(first), -1)
+        where[row[found]] = found
+        numbers, words = np.append(value.numbers, np.nan)[where], value.words.take(where, allow_fill=True)
+        wide[tags[int(code)]] = Cells(tags[int(code)], numbers, words.remove_unused_categories())
+    others = [name for name in table.columns if name not in (tag.name, value.name, *(cells.name for cells in keys))]
+    table.notes.append(
+        f"The table has a row for each tag and time. Each tag in {tag.name!r} is read as a column"
+        + (f", and {', '.join(map(repr, others))} is left out." if others else ".")
+    )
+    return replace(table, columns=wide, rows=table.rows[first], from_lines=False)
+
+
+def without_codes(table: Table, cells: Cells) -> np.ndarray:
+    """The numbers, with NaN for a logger's code such as -9999 where it lies far from all the real readings."""
+    numbers = cells.numbers
+    is_code = np.isin(numbers, _CODES) | (np.abs(numbers) >= 1e30)
+    real = numbers[cells.has_number & ~is_code]
+    if not is_code.any() or len(pd.unique(real)) <= FEW_VALUES:
+        return numbers
+    is_code &= cells.has_number & (np.abs(numbers - np.median(real)) > 5 * np.ptp(real))
+    table.note(is_code, f"Column {cells.name!r} holds {numbers[is_code.argmax()]:g}, which is read as a bad reading")
+    return np.where(is_code, np.nan, numbers)
