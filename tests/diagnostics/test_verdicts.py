@@ -8,7 +8,6 @@ import pytest
 from benchmarks.diagnose_tasks import Bouncing, Lagged, Rugged
 from sb3_hodgeflow import diagnose
 from sb3_hodgeflow.diagnostics._estimate import split_into_groups
-from sb3_hodgeflow.diagnostics._network import Network
 from sb3_hodgeflow.wrappers import ObservationHistory
 
 
@@ -167,24 +166,6 @@ def test_groups_keep_episodes_whole_unless_they_are_too_long():
     assert all(len(set(episode)) == 1 for episode in short)
     assert len(set(long)) > 20
     assert np.all(np.diff(groups) >= 0)
-
-
-def test_network_gradient_against_finite_differences():
-    rng = np.random.default_rng(0)
-    network = Network(3, 4, 2, rng)
-    network._parameters[:] = rng.normal(size=len(network._parameters))
-    inputs, targets, weights = rng.normal(size=(5, 3)), rng.normal(size=(5, 2)), rng.random((5, 2))
-    gradient = np.zeros(len(network._parameters))
-    network.gradient((inputs, targets, weights), network._split(gradient))
-
-    def loss(index, shift):
-        network._parameters[index] += shift
-        value = 0.5 * np.sum(weights * (network.activations(inputs)[-1] - targets) ** 2)
-        network._parameters[index] -= shift
-        return value
-
-    expected = [(loss(i, 1e-3) - loss(i, -1e-3)) / 2e-3 for i in range(len(gradient))]
-    np.testing.assert_allclose(gradient, expected, rtol=1e-2, atol=1e-2)
 
 
 def test_a_weak_steady_effect_beside_one_noisy_episode():

@@ -1,4 +1,4 @@
-"""A small ReLU network in NumPy. At this size it trains several times faster than in PyTorch."""
+"""Regression with a small ReLU network, in NumPy. At this size it trains several times faster than in PyTorch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -12,21 +12,32 @@ _LEARNING_RATE = 8e-3
 # Outputs are weighted by 1 / (error + this), so that a noisy one does not drown those that can be fitted closely.
 _ERROR_OFFSET = 0.03
 _PROGRESS, _OVERFITTED = 0.015, 0.1  # a fall and a rise in the logarithm of the validation error
+_ROUNDED = 0.01  # the absolute error is rounded off within this of zero
+_CHECKED_EVERY, _STRETCHES = 6, 60
 
 Batch = tuple[np.ndarray, np.ndarray, np.ndarray]  # inputs, targets, and 1 where the target is known
 
 
 class Network:
-    """Two hidden layers. It predicts zero until training finds something better."""
+    """Two hidden layers. It predicts zero until training finds something better.
 
-    def __init__(self, n_inputs: int, width: int, n_outputs: int, rng: np.random.Generator) -> None:
-        self._sizes = (n_inputs, width, width, n_outputs)
+    :param median: fit medians, by the absolute error, and not means
+    """
+
+    def __init__(
+        self, n_inputs: int, width: int, n_outputs: int, rng: np.random.Generator, median: bool = False
+    ) -> None:
+        self._sizes, self._median = (n_inputs, width, width, n_outputs), median
         self._parameters = np.zeros(sum((a + 1) * b for a, b in pairwise(self._sizes)), np.float32)
         self._layers = self._split(self._parameters)
         self._checkpoints: list[tuple[np.ndarray, np.ndarray]] = []  # weights, and the outputs that they suit best
         for weight, bias in self._layers[:-1]:
             weight[:] = rng.standard_normal(weight.shape) / np.sqrt(max(len(weight), 1))
             bias[:] = 0.3 * rng.standard_normal(bias.shape)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        """(n, inputs) to (n, outputs)."""
+        return self.activations(inputs)[-1]
 
     @property
     def trained(self) -> bool:
@@ -57,10 +68,14 @@ class Network:
             yield np.maximum(np.maximum(total, 0) @ second + second_bias, 0) @ last + last_bias
 
     def gradient(self, batch: Batch, out: list[tuple[np.ndarray, np.ndarray]]) -> None:
-        """Write the gradient of ½ Σ weight × error² into ``out``. The batch's third part holds the weights."""
+        """Write the gradient of ½ Σ weight × error², or of Σ weight × |error|, into ``out``.
+
+        The batch's third part holds the weights.
+        """
         inputs, targets, weights = batch
         values = self.activations(inputs)
-        error = (values[-1] - targets) * weights
+        error = values[-1] - targets
+        error = ((error / _ROUNDED).clip(-1, 1) if self._median else error) * weights
         ones = np.ones(len(inputs), np.float32)
         for depth in (2, 1, 0):
             np.matmul(values[depth].T, error, out=out[depth][0])
@@ -73,7 +88,7 @@ class Network:
         """Train with Adam, slowing down as the validation error levels off, and keep the best weights.
 
         :param sample: draws that many training rows
-        :param good_enough: stop once every output's mean squared error is below this
+        :param good_enough: stop once every output's mean squared (or absolute) error is below this
         """
         gradient, mean, square = np.zeros((3, len(self._parameters)), np.float32)
         gradient_layers = self._split(gradient)
@@ -118,10 +133,45 @@ class Network:
         chosen, outputs = self._parameters.copy(), np.empty((len(inputs), self._sizes[-1]), np.float32)
         for parameters, columns in self._checkpoints:
             self._parameters[:] = parameters
-            outputs[:, columns] = self.activations(inputs)[-1][:, columns]
+            outputs[:, columns] = self(inputs)[:, columns]
         self._parameters[:] = chosen
         return outputs
 
     def _errors(self, batch: Batch) -> np.ndarray:
         inputs, targets, known = batch
-        return ((self.activations(inputs)[-1] - targets) ** 2 * known).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+        losses = np.abs(self(inputs) - targets) ** (1 if self._median else 2)
+        return (losses * known).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+
+
+def regress(
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    *,
+    median: bool = False,
+    width: int = 64,
+    max_rounds: int = 12,
+    seed: int = 0,
+) -> Network:
+    """Fit a network to rows in the order of time. Every sixth stretch of them decides when to stop.
+
+    :param inputs: (n, inputs), with columns of about unit size
+    :param targets: (n, outputs), likewise
+    :param max_rounds: the most rounds, of 128 updates each
+    """
+    rng, rows = np.random.default_rng(seed), np.arange(len(inputs))
+    x, y = np.asarray(inputs, np.float32), np.asarray(targets, np.float32)
+    is_check = rows * _STRETCHES // len(rows) % _CHECKED_EVERY == 2
+
+    def batch(chosen: np.ndarray) -> Batch:
+        return x[chosen], y[chosen], np.ones_like(y[chosen])
+
+    network = Network(x.shape[1], width, y.shape[1], rng, median)
+    network.fit(lambda size: batch(rng.choice(rows[~is_check], size)), batch(rows[is_check]), max_rounds, 0.0)
+    return network
+
+
+def standardised(values: np.ndarray) -> np.ndarray:
+    """Give each column a mean of 0 and a variance of 1. One that varies only by rounding becomes 0."""
+    centred = values - values.mean(axis=0)
+    deviations = centred.std(axis=0)
+    return centred / np.where(deviations > 1e-12 * np.abs(values).max(axis=0), deviations, np.inf)
