@@ -1,10 +1,16 @@
 """One interface for whatever a user calls a controller."""
 
+import copy
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
+import gymnasium as gym
 import numpy as np
+
+
+class _Predictor(Protocol):
+    def predict(self, observation: Any, state: Any, episode_start: np.ndarray, deterministic: bool) -> Any: ...
 
 
 class Controller:
@@ -12,6 +18,8 @@ class Controller:
 
     def __init__(self, act: Callable[..., Any]) -> None:
         self._act = act
+        #: How many of its actions lay outside the bounds while it was played.
+        self.clipped = 0
         try:
             self._takes_applied = "applied" in inspect.signature(act).parameters
         except (TypeError, ValueError):  # Compiled functions may have no signature.
@@ -33,7 +41,7 @@ class Controller:
 class _Predicting:
     """The greedy actions of an SB3 model, with its recurrent state and its ``VecNormalize`` statistics."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: _Predictor) -> None:
         self._model = model
         self._statistics = getattr(model, "get_vec_normalize_env", lambda: None)()
         self.reset()
@@ -49,6 +57,21 @@ class _Predicting:
         )
         self._is_first = False
         return action
+
+
+class RandomActions:
+    """Uniform over an action space. Without a seed, each episode draws one from NumPy's global generator."""
+
+    def __init__(self, space: gym.Space, seed: int | None = None) -> None:
+        self._space, self._seed = copy.deepcopy(space), seed  # Seeding the plant's own would change its stream.
+        self._space.seed(seed)
+
+    def reset(self) -> None:
+        if self._seed is None:
+            self._space.seed(int(np.random.randint(2**31)))
+
+    def __call__(self, observation: Any) -> Any:
+        return self._space.sample()
 
 
 def as_controller(controller: Any) -> Controller:

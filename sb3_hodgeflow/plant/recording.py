@@ -9,10 +9,11 @@ import numpy as np
 from sb3_hodgeflow._checks import check_count, check_range
 from sb3_hodgeflow._environments import make_environment
 from sb3_hodgeflow.plant.controllers import as_controller
+from sb3_hodgeflow.plant.declared import columns_of
 from sb3_hodgeflow.plant.limits import check_finite, check_size
 from sb3_hodgeflow.plant.log import Log
+from sb3_hodgeflow.plant.playing import play, seeded_once
 from sb3_hodgeflow.plant.signals import Column, Layout
-from sb3_hodgeflow.plant.steps import Steps, starts_after
 
 
 def record(
@@ -41,60 +42,32 @@ def record(
     if noise and not np.isfinite(acted.high - acted.low).all():
         raise ValueError(f"noise is scaled to the range of the actions, so {env.action_space} needs finite bounds")
 
-    observations, actions = (np.empty((n_steps, len(layout.columns))) for layout in (observed, acted))
-    rewards, last, final, terminated = np.empty(n_steps), np.zeros(n_steps, bool), [], []
-    rng, n_clipped = np.random.default_rng(None if seed is None else [seed, 1]), 0
-    for step in range(n_steps):
-        if step == 0 or last[step - 1]:
-            observation, applied = env.reset(seed=None if step else seed)[0], None
-            act.reset()
-        observations[step] = observed.flatten(observation)
-        wanted = _checked(act(observation, applied), acted, step)
-        action = wanted.clip(acted.low, acted.high)
-        n_clipped += not np.allclose(action, wanted, atol=0) if (action != wanted).any() else 0
-        actions[step] = action = _moved(action, acted, rng) if rng.random() < noise else action
-        applied = _as_action(action, acted) if (action != wanted).any() else None
-        observation, reward, is_over, is_cut, _ = env.step(_as_action(action, acted))
-        rewards[step], last[step] = np.asarray(reward).item(), is_over or is_cut or step == n_steps - 1
-        if last[step]:
-            final.append(observed.flatten(observation))
-            terminated.append(bool(is_over))
+    rng = np.random.default_rng(None if seed is None else [seed, 1])
 
-    steps = Steps(
-        observations, actions, rewards, starts_after(last), np.array(final), np.array(terminated), last[last].copy()
-    )
-    for layout, matrix in ((observed, observations), (acted, actions), (observed, steps.final)):
+    def add_noise(action: np.ndarray) -> np.ndarray:
+        return _moved(action, acted, rng) if rng.random() < noise else action
+
+    clipped_before = act.clipped
+    steps = play(env, act, seeded_once(seed), n_steps, add_noise)
+    n_clipped = act.clipped - clipped_before
+    for layout, matrix in ((observed, steps.observations), (acted, steps.actions), (observed, steps.final)):
         layout.round(matrix)
     for i, column in enumerate(observed.columns):
-        check_finite(column.name, observations[:, i])
+        check_finite(column.name, steps.observations[:, i])
         check_finite(f"final {column.name}", steps.final[:, i])
-    check_finite("reward", rewards)
+    check_finite("reward", np.asarray(steps.rewards))
     clipped = f"{n_clipped:,} of the controller's actions lay outside {env.action_space}, and were clipped."
     return Log(
         f"{name}, with the given controller",
         steps,
-        observed.columns,
-        acted.columns,
+        columns_of(env, "observation", "obs"),
+        columns_of(env, "action"),
         env.observation_space,
         env.action_space,
         Column("reward"),
         warnings=(clipped,) if n_clipped else (),
         from_environment=True,
     )
-
-
-def _checked(action: Any, layout: Layout, step: int) -> np.ndarray:
-    """The action as a vector. Only a ``Box`` may be overstepped."""
-    try:
-        flat = layout.flatten(action)
-    except (TypeError, ValueError, LookupError):
-        flat = np.full(len(layout.columns), np.nan)
-    is_valid = np.isfinite(flat) & (~layout.whole | (flat == np.round(flat)))
-    if not isinstance(layout.space, gym.spaces.Box):
-        is_valid &= ~layout.whole | ((layout.low <= flat) & (flat <= layout.high))
-    if not is_valid.all():
-        raise ValueError(f"at step {step} the controller returned {action!r}, which is no action of {layout.space}")
-    return flat
 
 
 def _moved(action: np.ndarray, layout: Layout, rng: np.random.Generator) -> np.ndarray:
@@ -108,7 +81,3 @@ def _moved(action: np.ndarray, layout: Layout, rng: np.random.Generator) -> np.n
         drawn = rng.uniform(low, high + layout.whole)
         moved = np.where(layout.whole, np.floor(drawn), drawn)
     return moved
-
-
-def _as_action(flat: np.ndarray, layout: Layout) -> Any:
-    return int(flat[0]) if isinstance(layout.space, gym.spaces.Discrete) else layout.unflatten(flat.copy())

@@ -100,8 +100,8 @@ def test_actions_outside_a_box_are_clipped_and_reported():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"controller": lambda observation: 2}, "returned 2, which is no action of Discrete"),
-        ({"controller": lambda observation: None}, "returned None"),
+        ({"controller": lambda observation: 2}, "gave 2, which is not an action of Discrete"),
+        ({"controller": lambda observation: None}, "gave None"),
         ({"controller": "pi"}, "a controller is a function"),
         ({"noise": 20}, "noise must be"),
         ({"n_steps": 1e9}, "limit is"),
