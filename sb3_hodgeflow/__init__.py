@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # For editors and type checkers.
     from sb3_hodgeflow.hodge import decompose
     from sb3_hodgeflow.learning.potential import PotentialGate
     from sb3_hodgeflow.offline import estimate_return
-    from sb3_hodgeflow.plant import read_log, record
+    from sb3_hodgeflow.plant import Objective, read_log, record
     from sb3_hodgeflow.recurrent import ADRQN, DRQN, R2D2, RecurrentHFPS
     from sb3_hodgeflow.runtime import Memory
 
@@ -27,7 +27,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "learning.potential": ["PotentialGate"],
-    "plant": ["read_log", "record"],
+    "plant": ["Objective", "read_log", "record"],
     "diagnostics": ["ResidualCallback", "diagnose"],
     "hodge": ["decompose"],
     "offline": ["estimate_return"],

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from sb3_hodgeflow import __version__
+from sb3_hodgeflow._options import on_command_line
 
 _COMMANDS = {
     "train": "from an environment or a log to a controller, and a page that says whether it is better",
@@ -39,7 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_arguments(subparser)
     args = parser.parse_args(argv)
     try:
-        return command.run(args)
+        with on_command_line():
+            return command.run(args)
     except (ValueError, OSError, ImportError) as error:
         print(f"hodgeflow {args.command}: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 2

@@ -1,15 +1,33 @@
 """Go between the values of a Gymnasium space and a matrix with named columns."""
 
+import difflib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 _FLAT = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 FEW_VALUES = 16
 _FEW_WHOLE_VALUES = 32
+# EnergyPlus puts how often it reports after the unit.
+_UNIT = re.compile(r"\s*(?:\((?![\d,\s]*\)|[tk]\))([^()]*)\)|\[(?![\d,\s]+\])([^\[\]]*)\](?:\s*\([A-Z][A-Za-z ]+\))?)$")
+
+
+def split_unit(name: str) -> tuple[str, str]:
+    """``("flow", "m3/h")`` for ``flow (m3/h)``. An index or a key, as in ``obs[0]``, is no unit."""
+    match = _UNIT.search(name)
+    if not match or re.match(r"(obs|observation|action)\[", name):
+        return name, ""
+    return name[: match.start()], (match[1] or match[2] or "").strip()
+
+
+def plain(name: str) -> str:
+    """In lower case, without its unit, and with ``_`` for every separator."""
+    return re.sub(r"[\W_]+", "_", re.sub(r"\([tk]\)$", "", split_unit(name)[0]).casefold()).strip("_")
 
 
 @dataclass(frozen=True)
@@ -29,6 +47,42 @@ class Column:
     @property
     def is_text(self) -> bool:
         return bool(self.labels) and isinstance(self.labels[0], str)
+
+    @property
+    def title(self) -> str:
+        """The name, with the unit unless it holds that already."""
+        return self.name if self.unit in ("", split_unit(self.name)[1]) else f"{self.name} [{self.unit}]"
+
+
+def columns_named(name: str, columns: Sequence[Column]) -> list[int]:
+    """The columns that a user may mean: those of this very name, or else of it in another case or without its unit."""
+    unit = split_unit(name)[1]
+    for simplify in (str, str.casefold, plain):
+        found = [i for i, column in enumerate(columns) if simplify(name) in map(simplify, (column.name, column.title))]
+        if simplify is plain:
+            found = [i for i in found if not unit or columns[i].unit in ("", unit)]
+        if found:
+            return found
+    return []
+
+
+def find_column(name: str, columns: Sequence[Column], kind: str = "column") -> int:
+    """The index of the one column of this name.
+
+    :param kind: what the error calls a column
+    """
+    found, titles = columns_named(name, columns), [column.title for column in columns]
+    if len(found) > 1:
+        raise ValueError(f"{name!r} could be {' or '.join(repr(titles[i]) for i in found)}: give the whole name")
+    if not found:
+        simple = {plain(title): title for title in titles}
+        nearest = "".join(f" The nearest is {simple[n]!r}." for n in difflib.get_close_matches(plain(name), simple, 1))
+        raise ValueError(f"there is no {kind} {name!r}.{nearest} There are {listed(columns) or 'none'}")
+    return found[0]
+
+
+def listed(columns: Sequence[Column]) -> str:
+    return ", ".join(repr(column.title) for column in columns[:30]) + (", ..." if len(columns) > 30 else "")
 
 
 def _leaves(space: spaces.Space, name: str) -> Iterator[tuple[str, tuple[Any, ...], Any]]:
@@ -103,6 +157,41 @@ class Layout:
         for values, dtype in zip(matrix.T, self.dtypes, strict=True):
             if dtype.kind == "f":
                 values[:] = values.astype(dtype)
+
+
+def columns_of(env: Any) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
+    """The observation's and the action's columns of a Gymnasium environment or an SB3 ``VecEnv``.
+
+    They go by its ``observation_names`` and ``action_names``, unless a wrapper has changed that space, and else by
+    ``observation[0]``, ``action[0]`` and so on.
+    """
+    return (
+        named_columns(env.observation_space, "observation", _declared_names(env, "observation")),
+        named_columns(env.action_space, "action", _declared_names(env, "action")),
+    )
+
+
+def named_columns(space: spaces.Space, role: str, names: Sequence[str] = ()) -> tuple[Column, ...]:
+    """The columns of a space. They keep their default names unless ``names`` has one for each."""
+    columns = Layout(space, role).columns
+    if len(names) != len(columns):
+        return columns
+    return tuple(replace(one, name=name, unit=split_unit(name)[1]) for one, name in zip(columns, names, strict=True))
+
+
+def _declared_names(env: Any, role: str) -> list[str]:
+    attribute, space = f"{role}_names", f"{role}_space"
+    if not isinstance(env, gym.Env) and hasattr(env.unwrapped, "envs"):
+        env = env.unwrapped.envs[0]
+    while isinstance(env, gym.Wrapper) and not hasattr(env, attribute):
+        if getattr(env, space) is not getattr(env.env, space):
+            return []
+        env = env.env
+    if isinstance(env, gym.Env):
+        names = getattr(env, attribute, ())
+    else:  # The environments are in other processes.
+        names = env.get_attr(attribute, indices=0)[0] if env.has_attr(attribute) else ()
+    return [str(name) for name in np.ravel(names)] if isinstance(names, str | Sequence | np.ndarray) else []
 
 
 def unbounded(shape: tuple[int, ...]) -> spaces.Box:

@@ -2,6 +2,8 @@
 
 import re
 
+from sb3_hodgeflow.plant.signals import plain, split_unit
+
 _COUNTED = r"(_?(id|index|idx|number|num|no|nr|name))"
 _TIME_UNIT = r"(_(s|sec|secs|seconds|ms|us|ns|min|minutes|h|hours|utc|local))?"
 # Names are compared in lower case, without a unit in brackets, and with "_" for other separators.
@@ -30,18 +32,10 @@ MAYBE_PARALLEL = (
     r"|zone|room|building|engine|turbine|vehicle|robot|patient|subject|batch|lot|run|experiment|session|scenario"
     rf"|seed|instance|sim|simulation|series|serial|node|host|anlage){_COUNTED}?|(.*_)?(id|uuid)"
 )
-_UNIT = re.compile(r"\s*(?:\((?![\d,\s]*\)|[tk]\))([^()]*)\)|\[(?![\d,\s]*\])([^\[\]]*)\])$")
 
 
 def unit_of(name: str) -> str:
-    """``m3/h`` for ``flow (m3/h)``. An index, as in ``obs[0]``, is none."""
-    match = _UNIT.search(name)
-    return (match[1] or match[2]).strip() if match and not re.match(r"(obs|action)\[", name) else ""
-
-
-def plain(name: str) -> str:
-    name = _UNIT.sub("", name) if unit_of(name) else re.sub(r"\([tk]\)$", "", name)
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+    return split_unit(name)[1]
 
 
 def is_like(pattern: str, name: str) -> bool:
