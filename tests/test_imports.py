@@ -1,68 +1,201 @@
-"""Imports point one way, as docs/development.md lists the packages."""
+"""Imports point one way, as docs/development.md lists the folders, and a folder's private names are its own."""
 
 import ast
 from graphlib import TopologicalSorter
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FILES = {
-    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
-    for path in (ROOT / "sb3_hodgeflow").rglob("*.py")
-}
-# A package imports only from its own row and from those above.
+PACKAGE = "sb3_hodgeflow"
+# A folder imports only from its own row and from those above. "" is the modules beside the folders, such as `_checks`.
 LAYERS = [
-    ["hodge", "runtime", "plant"],
-    ["wrappers", "envs"],
+    ["", "pages", "hodge", "runtime", "plant", "wrappers", "envs"],
     ["learning"],
-    ["common", "hfps", "baselines", "recurrent", "actor_critic", "auto"],
+    ["identify"],
+    ["race"],
+    ["store"],
+    ["export"],
     ["offline"],
-    ["export", "diagnostics", "job", "experiments", "zoo"],
+    ["common", "hfps", "auto", "baselines", "recurrent", "actor_critic"],
+    ["diagnostics", "zoo"],
+    ["job"],
+    ["experiments"],
     ["cli"],
 ]
-ROWS = {f"sb3_hodgeflow.{name}": row for row, names in enumerate(LAYERS) for name in names}
+ROWS = {name: row for row, names in enumerate(LAYERS) for name in names}
+# Still to mend: a module, and what it should not use.
+KNOWN = {
+    "auto.algorithm": "offline._training",
+    "cli.diagnose": "diagnostics._advice",
+    "common.off_policy": "_of",
+    "export._graph": "actor_critic recurrent",
+    "export._interface": "common wrappers.history._LIMIT _trained_normalized _trained_under",
+    "export._python": "_runtime_controller",
+    "hfps._plant": "_columns",
+    "hfps.feedforward": "_predict_with",
+    "hfps.from_log": "offline._training",
+    "job.answer": "experiments",
+    "job.episodes": "experiments",
+    "job.on_log": "offline._survey",
+    "job.on_plant": "export._interface offline._survey",
+    "job.page": "export._header export._interface _decided _reasons",
+    "job.runner": "diagnostics._summary",
+    "offline._estimate": "_spaces_from_log",
+    "offline._training": "hfps hfps._plant _candidates _conservatism _experience _first_conservatism "
+    "_knows_a_log _make_buffer _renew_gate _scores _spaces_from_log "
+    "_update_on _update_target",
+}
 
 
-def imported(node, skipped=()):
-    """The modules that a node imports when it runs."""
+def parse(path):
+    return ast.parse(path.read_text("utf-8"))
+
+
+TREES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): parse(path)
+    for path in (ROOT / PACKAGE).rglob("*.py")
+}
+# The package's front door names everything, and its `__main__` starts the command line.
+INNER = {module: tree for module, tree in TREES.items() if module not in (PACKAGE, f"{PACKAGE}.__main__")}
+
+
+def folder(module):
+    name = [*module.split("."), ""][1]
+    return name if (ROOT / PACKAGE / name).is_dir() else ""
+
+
+def is_private(name):
+    return name.startswith("_") and not name.startswith("__")
+
+
+def imports(node, for_types=True):
+    """(module, name or "") for each import, inside functions too. ``for_types`` includes those for a type checker."""
     if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
+        yield from ((alias.name, "") for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         assert node.level == 0
-        yield from (name if (name := f"{node.module}.{alias.name}") in FILES else node.module for alias in node.names)
-    elif not isinstance(node, skipped) and not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for alias in node.names:
+            yield (whole, "") if (whole := f"{node.module}.{alias.name}") in TREES else (node.module, alias.name)
+    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+        yield from ((argument.value, "") for argument in node.args if getattr(argument, "value", None) in TREES)
+    elif for_types or not (isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")):
         for child in ast.iter_child_nodes(node):
-            yield from imported(child, skipped)
+            yield from imports(child, for_types)
 
 
-TREES = {module: ast.parse(path.read_text("utf-8")) for module, path in FILES.items()}
-IMPORTS = {module: set(imported(tree)) for module, tree in TREES.items()}
+HOMES = {name: module for module, name in imports(TREES[PACKAGE])}
 
 
-def package(module):
-    return ".".join(module.split(".")[:2])
+def own_imports(tree):
+    """The imports from this package. A name from its front door counts for the module that defines it."""
+    found = ((HOMES.get(name, module) if module == PACKAGE else module, name) for module, name in imports(tree))
+    return [(module, name) for module, name in found if module.split(".")[0] == PACKAGE]
 
 
-def test_there_are_no_cycles():
-    assert set(TopologicalSorter(IMPORTS).static_order()) > {"sb3_hodgeflow.hfps.algorithm", "torch"}
+def is_own_object(node):
+    return ast.unparse(node) in ("self", "cls", "super()")
+
+
+def members(tree):
+    """The attributes and methods that a module's classes define, and its own functions."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            yield node.name
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and is_own_object(node.value):
+            yield node.attr
+        elif isinstance(node, ast.ClassDef):
+            lines = [line for line in node.body if isinstance(line, ast.Assign | ast.AnnAssign)]
+            names = [name for line in lines for name in ast.walk(line) if isinstance(name, ast.Name)]
+            yield from (name.id for name in names if isinstance(name.ctx, ast.Store))
+
+
+def reached(tree):
+    """The private attributes of other objects that a module reads or writes."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            owner, name = node.value, node.attr
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("getattr", "setattr", "hasattr"):
+            owner, name = node.args[0], getattr(node.args[1], "value", None)
+        else:
+            continue
+        if isinstance(name, str) and is_private(name) and not is_own_object(owner):
+            yield name
+
+
+def new(found):
+    short = {(module.removeprefix(f"{PACKAGE}."), what.removeprefix(f"{PACKAGE}.")) for module, what in found}
+    return sorted((module, what) for module, what in short if what not in KNOWN.get(module, "").split())
+
+
+RUN_TIME = {module: {other for other, _ in imports(tree, for_types=False)} for module, tree in TREES.items()}
+
+
+def test_the_search_sees_inside_functions_and_type_checks():
+    tree = ast.parse(
+        "if TYPE_CHECKING:\n from a import b\n"
+        "def f(self, x):\n import c\n import_module('sb3_hodgeflow')\n self._e = x._f + getattr(x, '_g') + super()._h"
+    )
+    assert list(imports(tree)) == [("a", "b"), ("c", ""), (PACKAGE, "")]
+    assert list(imports(tree, for_types=False)) == [("c", ""), (PACKAGE, "")]
+    assert (sorted(reached(tree)), sorted(members(tree))) == (["_f", "_g"], ["_e", "f"])
+
+
+def test_no_modules_import_each_other():
+    assert set(TopologicalSorter(RUN_TIME).static_order()) > {"sb3_hodgeflow.hfps.algorithm", "torch"}
+
+
+def test_no_folders_import_each_other():
+    uses = {name: set() for name in ROWS}
+    for module, tree in INNER.items():
+        others = {folder(other) for other, _ in own_imports(tree) if ROWS[folder(other)] == ROWS[folder(module)]}
+        uses[folder(module)] |= others - {folder(module)}
+    assert set(TopologicalSorter(uses).static_order()) == set(ROWS)
 
 
 def test_imports_point_up_the_layers():
-    wrong = [
-        (module, name)
-        for module, tree in TREES.items()
-        for name in imported(tree, skipped=ast.FunctionDef)  # A method such as `export` loads its package on use.
-        if ROWS.get(package(name), -1) > ROWS.get(package(module), len(LAYERS))
+    found = [
+        (module, folder(other))
+        for module, tree in INNER.items()
+        for other, _ in own_imports(tree)
+        if ROWS[folder(other)] > ROWS[folder(module)]
     ]
-    assert wrong == []
+    assert new(found) == []
 
 
-@pytest.mark.parametrize("name", LAYERS[0])
+def test_no_folder_imports_the_private_modules_or_names_of_another():
+    found = [
+        (module, f"{other}.{name}" if is_private(name) else other)
+        for module, tree in INNER.items()
+        for other, name in own_imports(tree)
+        if folder(other) not in ("", folder(module)) and any(map(is_private, [*other.split("."), name]))
+    ]
+    assert new(found) == []
+
+
+def test_no_folder_reaches_into_the_private_attributes_of_another():
+    defined = {name: set() for name in ROWS}
+    for module, tree in INNER.items():
+        defined[folder(module)] |= set(members(tree))
+    # SB3's own callbacks use its algorithms' private attributes, which our subclasses also set.
+    base = Path(find_spec("stable_baselines3").origin).parent / "common"
+    of_sb3 = {name for file in ("base_class.py", "off_policy_algorithm.py") for name in members(parse(base / file))}
+    ours = set().union(*defined.values()) - of_sb3
+    found = [
+        (module, name)
+        for module, tree in INNER.items()
+        for name in reached(tree)
+        if name in ours and name not in defined[folder(module)]
+    ]
+    assert new(found) == []
+
+
+@pytest.mark.parametrize("name", ["hodge", "runtime", "plant", "wrappers", "envs"])
 def test_the_first_layer_needs_neither_sb3_nor_pytorch(name):
-    reached, waiting = set(), {module for module in FILES if package(module) == f"sb3_hodgeflow.{name}"}
+    seen, waiting = set(), {module for module in INNER if folder(module) == name}
     while waiting:
-        reached |= waiting
-        waiting = {other for module in waiting for other in IMPORTS.get(module, ())} - reached
-    libraries = {module.split(".")[0] for module in reached}
+        seen |= waiting
+        waiting = {other for module in waiting for other in RUN_TIME.get(module, ())} - seen
+    libraries = {module.split(".")[0] for module in seen}
     assert "numpy" in libraries and not libraries & {"torch", "stable_baselines3", "sb3_contrib", "rl_zoo3", "numba"}

@@ -4,7 +4,8 @@ No one sparse method suits every graph. A factorisation fills in on a random gra
 need as many iterations as a chain has states. So three methods are tried in turn:
 
 1. conjugate gradients, preconditioned by the heaviest spanning tree: exact on chains and trees, quick on random graphs;
-2. conjugate gradients, preconditioned by algebraic multigrid: for grids and other graphs of large diameter;
+2. conjugate gradients, preconditioned by algebraic multigrid, if PyAMG is installed: for grids and other graphs of
+   large diameter;
 3. an LU factorisation of the augmented system, which does not square the condition number as the Laplacian does.
 
 Each is repeated on its own residual, and the size of the last correction is the estimate of its error.
@@ -14,6 +15,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from importlib.util import find_spec
 
 import numpy as np
 from scipy import sparse
@@ -100,6 +102,8 @@ class PoissonSolver:
             "many orders of magnitude (set the negligible ones to zero), and long one-way paths, along which the "
             "potential grows by 1/gamma a step (use a gamma nearer 1, or differential='plain')."
         )
+        if not find_spec("pyamg"):
+            cause += " A large graph may also need multigrid, which is not installed: pip install pyamg"
         if best_error > _USABLE:
             raise np.linalg.LinAlgError(f"The solver did not converge. {cause}")
         warnings.warn(f"The solver converged only to about {best_error:.0e}. {cause}", LinAlgWarning, stacklevel=4)
@@ -112,6 +116,8 @@ class PoissonSolver:
             lambda: self._gradient_corrections(target, load, self._multigrid, _MULTIGRID_ITERATIONS),
             lambda: self._direct_corrections(target, load),
         ]
+        if not find_spec("pyamg"):
+            del methods[1]
         if len(target) <= _SMALL:
             methods.insert(0, methods.pop())
         for method in methods:

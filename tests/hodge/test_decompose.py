@@ -178,3 +178,14 @@ def test_scipy_is_loaded_only_with_the_solver():
         "assert 'scipy' in sys.modules and not {'torch', 'pyamg'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_pyamg_is_named_only_where_it_is_needed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyamg", None)
+    monkeypatch.setattr(_solver, "_TREE_ITERATIONS", 2)
+    states, next_states = make_graph("grid", 900, np.random.default_rng(0))
+    values = np.sin(next_states) - np.sin(states)
+    assert decompose(states, next_states, values, differential="plain").residual_norm < 1e-9
+    monkeypatch.setattr(_solver, "_FACTOR_BUDGET", 2)
+    with pytest.raises(np.linalg.LinAlgError, match="pip install pyamg"):
+        decompose(states, next_states, values)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sb3_hodgeflow.hodge._arrays import real_array, state_array
+from sb3_hodgeflow.hodge.arrays import real_array, state_array
 
 
 class Batch(NamedTuple):
