@@ -9,7 +9,8 @@ import numpy as np
 
 from sb3_hodgeflow.export._header import SIGNATURE, header
 from sb3_hodgeflow.export._interface import Interface
-from sb3_hodgeflow.runtime import controller, memory, plant, spaces
+from sb3_hodgeflow.runtime import agent as agents
+from sb3_hodgeflow.runtime import controller, memory, moves, network, plant, spaces
 
 __all__ = ["SIGNATURE", "build", "open_controller"]
 
@@ -24,13 +25,13 @@ It needs Python 3.10 or later and NumPy.
 An observation that has the wrong shape or is not finite raises ValueError, and leaves the memory as it was.
 """
 _CONTROLLER = '''
-class Controller(PlantController):
+class Controller(NumpyController):
     """The trained agent. Each instance has a memory of its own."""
 
     def __init__(self) -> None:
         inputs = Inputs(OBSERVATIONS, ACTIONS, MEMORY)
         inputs.mean, inputs.factor, inputs.limit = INPUT_SCALING
-        super().__init__(inputs, NETWORK, NORMALIZER, GRID, LABELS)
+        super().__init__(Agent(inputs, NETWORK), NORMALIZER, GRID, LABELS)
 '''
 
 
@@ -41,6 +42,7 @@ def build(model: Any, interface: Interface) -> bytes:
             f"A .py file holds a feed-forward Q-network of Linear, LayerNorm, ReLU and Tanh layers, and this "
             f"{type(model).__name__} is recurrent, an actor-critic, reads images or is customised. Export it to .onnx"
         )
+    agent = agent.agent
     inputs, seen, acted = agent.inputs, agent.inputs.observations, agent.inputs.actions
     limits = ", ".join(_literal(getattr(acted, name).tolist()) for name in ("low", "high", "levels"))
     constants = {
@@ -61,7 +63,7 @@ def build(model: Any, interface: Interface) -> bytes:
 
 def open_controller(content: bytes, interface: Interface) -> Any:
     """Run the file as its user will."""
-    namespace: dict[str, Any] = {"__name__": "exported_controller"}
+    namespace: dict[str, Any] = {"__name__": __name__}
     exec(compile(content, "<exported controller>", "exec"), namespace)
     return namespace["Controller"]()
 
@@ -69,7 +71,7 @@ def open_controller(content: bytes, interface: Interface) -> Any:
 def _runtime_source() -> str:
     """The modules one after the other, with their imports gathered at the top, less those of each other."""
     plain, names, bodies = set(), {}, []  # type: ignore[var-annotated]
-    for module in (spaces, memory, controller, plant):
+    for module in (spaces, memory, network, moves, agents, plant, controller):
         source = inspect.getsource(module)
         imports = [node for node in ast.parse(source).body if isinstance(node, (ast.Import, ast.ImportFrom))]
         for node in imports:

@@ -25,7 +25,7 @@ from sb3_hodgeflow.learning.policies import as_memory
 from sb3_hodgeflow.learning.potential import QStatistics
 from sb3_hodgeflow.learning.replay import as_transitions
 from sb3_hodgeflow.learning.spaces import map_observations
-from sb3_hodgeflow.runtime.controller import NumpyController
+from sb3_hodgeflow.runtime import Agent, NumpyController
 
 # The share of clipped TD errors is judged over this many updates.
 _CLIP_WINDOW = 500
@@ -158,7 +158,7 @@ class FeedforwardLearner(QLearner):
         q_net = policy.q_net if policy.device.type == "cpu" else copy.deepcopy(policy.q_net).cpu()
         if support.network_obstacle(q_net, policy.inputs.width):
             return None
-        return copy.deepcopy(NumpyController(policy.inputs, lending.as_network(q_net)))
+        return copy.deepcopy(NumpyController(Agent(policy.inputs, lending.as_network(q_net))))
 
     def _predicts_as_usual(self) -> bool:
         return getattr(self.predict, "__func__", None) is QLearner.predict

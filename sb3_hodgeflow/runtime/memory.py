@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Memory:
         return bool(self.window or self.traces or self.first)
 
 
+@dataclass(eq=False)
 class Inputs:
     """Turns a stream of observations and actions into the inputs of a network.
 
@@ -49,10 +51,19 @@ class Inputs:
     rest are running averages. What lies before the episode's start is zero.
 
     A state is a row: 1 once the episode has started, then the features, then the last action. Zeros start an episode.
+
+    :param mean: with ``factor`` and ``limit``, the scaling: (feature − mean) × factor, clipped at ± limit
     """
 
-    def __init__(self, observations: Observations, actions: Actions, memory: Memory) -> None:
-        self.observations, self.actions, self.memory = observations, actions, memory
+    observations: Observations
+    actions: Actions
+    memory: Memory
+    mean: Any = None
+    factor: Any = None
+    limit: Any = None
+
+    def __post_init__(self) -> None:
+        observations, actions, memory = self.observations, self.actions, self.memory
         seen = observations.numeric
         in_block = np.concatenate((seen, np.zeros(actions.width, bool)))
         blocks = memory.window + len(memory.traces)
@@ -65,7 +76,8 @@ class Inputs:
         self.first = observations.width + blocks * self.block_width
         rates = 1 / np.array(memory.traces, np.float64).reshape(-1, 1)
         self.decay, self.gain = (1 - rates).repeat(self.block_width), np.where(in_block, 1.0, rates).ravel()
-        self.mean, self.factor, self.limit = np.zeros(self.width), np.ones(self.width), np.full(self.width, np.inf)
+        if self.mean is None:
+            self.mean, self.factor, self.limit = np.zeros(self.width), np.ones(self.width), np.full(self.width, np.inf)
         self.taps, self.tap_weights = self._step_table()
 
     def _step_table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -107,6 +119,20 @@ class Inputs:
             features[:, self.first :] = encoded
         return features
 
+    def held(self, actions: np.ndarray) -> np.ndarray:
+        """What it adds to the features of :meth:`start` if the plant has long been at rest under these actions."""
+        features, block = np.zeros((len(actions), self.width)), np.zeros((len(actions), self.block_width))
+        block[:, self.observations.width :] = self.actions.encode(actions)
+        features[:, self.observations.width : self.first] = np.tile(block, self.memory.window + len(self.memory.traces))
+        return features
+
+    def follow(self, features: np.ndarray, encoded: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The features one step on, once ``actions`` have led to the encoded observations."""
+        if not self.memory:
+            return encoded.copy()
+        values = np.concatenate((features, encoded, self.actions.encode(actions)), axis=1)
+        return np.add.reduce(values.take(self.taps, axis=1) * self.tap_weights, axis=1)
+
     def block(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> np.ndarray:
         """What is remembered of a step from one encoded observation to the next."""
         seen = np.where(self.observations.numeric, after - before, before)
@@ -118,9 +144,8 @@ class Inputs:
         new[:, 0], new[:, 1 : 1 + self.width] = 1.0, self.start(encoded)
         running = state[:, 0] != 0
         if self.memory and running.any():
-            old, actions = state[running, 1 : 1 + self.width], self.actions.encode(state[running, 1 + self.width :])
-            values = np.concatenate((old, encoded[running], actions), axis=1)
-            new[running, 1 : 1 + self.width] = (values[:, self.taps] * self.tap_weights).sum(axis=1)
+            old, actions = state[running, 1 : 1 + self.width], state[running, 1 + self.width :]
+            new[running, 1 : 1 + self.width] = self.follow(old, encoded[running], actions)
         return new
 
     def for_each_trace(self, block: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ class Columns:
     :param starts: each column's first symbol
     """
 
-    def __init__(self, what: str, symbols: Sequence[int], starts: Sequence[float]) -> None:
+    def __init__(self, what: str, symbols: Any, starts: Any) -> None:
         self.what, self.symbols, self.starts = what, np.array(symbols, np.int64), np.array(starts, np.float64)
         widths = np.maximum(self.symbols, 1)
         self.positions, self.width = widths.cumsum() - widths, int(widths.sum())
@@ -37,17 +38,18 @@ class Columns:
             raise ValueError(f"The {self.what} {bad.tolist()} lies outside its space: a discrete value is not allowed")
         return np.where(self.numeric, spread, hot)
 
-    def encode_one(self, row: np.ndarray) -> np.ndarray:
-        """(columns,) to (width,)."""
-        return self.encode(row[None])[0] if self._n_symbolic else row
 
-
+@dataclass(eq=False)
 class Observations(Columns):
     """:param shapes: each part's shape, by its key. An observation that is not a dictionary has the key ``None``"""
 
-    def __init__(self, shapes: Mapping[Any, Sequence[int]], symbols: Sequence[int], starts: Sequence[float]) -> None:
-        super().__init__("observation", symbols, starts)
-        self.shapes = {key: tuple(shape) for key, shape in shapes.items()}
+    shapes: Mapping[Any, Sequence[int]]
+    symbols: Any
+    starts: Any
+
+    def __post_init__(self) -> None:
+        super().__init__("observation", self.symbols, self.starts)
+        self.shapes = {key: tuple(shape) for key, shape in self.shapes.items()}
 
     def flatten(self, observations: Any, n: int) -> np.ndarray:
         """``n`` observations that are known to be sound, as float64 of shape (n, columns)."""
@@ -88,6 +90,7 @@ class Observations(Columns):
         return rows[0]
 
 
+@dataclass(eq=False)
 class Actions(Columns):
     """Each dimension of an action takes one of ``levels`` evenly spaced values, from ``low`` to ``high``.
 
@@ -95,18 +98,20 @@ class Actions(Columns):
         [−1, 1], and otherwise the one-hot level
     """
 
-    def __init__(
-        self,
-        low: Sequence[float],
-        high: Sequence[float],
-        levels: Sequence[int],
-        continuous: bool,
-        shape: Sequence[int],
-        dtype: str,
-    ) -> None:
-        super().__init__("action", [0 if continuous else count for count in levels], low)
-        self.low, self.high, self.levels = self.starts, np.array(high, np.float64), np.array(levels, np.int64)
-        self.continuous, self.shape, self.dtype = continuous, tuple(shape), dtype
+    low: Any
+    high: Any
+    levels: Any
+    continuous: bool
+    shape: Sequence[int]
+    dtype: str
+
+    def __post_init__(self) -> None:
+        super().__init__("action", [0 if self.continuous else count for count in self.levels], self.low)
+        self.low, self.high, self.levels = self.starts, np.array(self.high, np.float64), np.array(self.levels, np.int64)
+        self.shape, self.whole = tuple(self.shape), np.dtype(self.dtype).kind != "f"
+        #: For each dimension, the widest gap between two values of the action's type.
+        largest = np.maximum(-self.low, self.high).astype(self.dtype)
+        self.rounding = np.ones(len(largest)) if self.whole else np.spacing(largest).astype(np.float64)
         self.middle, self.reach = (
             (self.high + self.low) / 2,
             np.where(self.high > self.low, self.high - self.low, 2) / 2,
@@ -118,15 +123,25 @@ class Actions(Columns):
         self.outputs = self.offsets[:, None] + padded
         values = self.low[:, None] + padded * self.spacing[:, None]
         values = np.where(padded == self.levels[:, None] - 1, self.high[:, None], values)
-        self.values = (values if np.dtype(dtype).kind == "f" else values.round()).astype(dtype)
+        self.values = (values.round() if self.whole else values).astype(self.dtype)
         self._dimensions = np.arange(len(self.levels))
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         return (rows - self.middle) / self.reach if self.continuous else super().encode(rows)
 
-    def encode_one(self, row: np.ndarray) -> np.ndarray:
-        """(dimensions,) to (width,), for an action that is known to be sound."""
-        return (row - self.middle) / self.reach if self.continuous else row[self.source] == self.symbol
+    def fit(self, rows: np.ndarray) -> np.ndarray:
+        """The nearest actions that the bounds and the type allow, as float64 of shape (n, dimensions)."""
+        rows = np.minimum(np.maximum(rows, self.low), self.high)
+        return rows.round() if self.whole else rows.astype(self.dtype).astype(np.float64)
+
+    def limit(self, rows: np.ndarray, last: np.ndarray, max_move: np.ndarray) -> np.ndarray:
+        """The actions nearest to ``rows`` that lie within ``max_move`` of the actions ``last``."""
+        rows = self.fit(np.minimum(np.maximum(rows, last - max_move), last + max_move))
+        rounded_past = np.abs(rows - last) > max_move
+        if rounded_past.any():
+            back = np.minimum(np.maximum(last, rows - self.rounding), rows + self.rounding)
+            return np.where(rounded_past, self.fit(back), rows)
+        return rows
 
     def best(self, scores: np.ndarray) -> np.ndarray:
         """Each dimension's level with the highest score: (n, outputs) to (n, dimensions)."""

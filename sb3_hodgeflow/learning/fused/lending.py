@@ -9,8 +9,8 @@ from torch import nn
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
 from sb3_hodgeflow.learning.fused import records as r
 from sb3_hodgeflow.learning.fused.support import ACTIVATIONS, layers_of
-from sb3_hodgeflow.runtime.controller import Network
 from sb3_hodgeflow.runtime.memory import Inputs
+from sb3_hodgeflow.runtime.network import Network
 
 
 def _aligned(*shape: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from sb3_hodgeflow.learning.fused import records as r
 from sb3_hodgeflow.learning.fused.jit import kernel, view
 from sb3_hodgeflow.learning.fused.lanes import LANES, if_less, load, spread, sqrt, store, zeros
-from sb3_hodgeflow.runtime.controller import LAYER_NORM_EPSILON
+from sb3_hodgeflow.runtime.network import LAYER_NORM_EPSILON
 
 f32 = np.float32
 # The moments of a dead unit decay into subnormal numbers, which many processors handle a hundred times slower.

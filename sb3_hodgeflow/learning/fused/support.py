@@ -12,7 +12,7 @@ from torch.optim import optimizer as torch_optimizer
 
 from sb3_hodgeflow.learning.extractors import MultiInputExtractor
 from sb3_hodgeflow.learning.networks import PotentialNetwork, QNetwork
-from sb3_hodgeflow.runtime.controller import LAYER_NORM_EPSILON
+from sb3_hodgeflow.runtime.network import LAYER_NORM_EPSILON
 
 ACTIVATIONS = {nn.ReLU: "relu", nn.Tanh: "tanh"}
 _CONTAINERS = (QNetwork, PotentialNetwork, nn.Sequential, nn.ModuleList)

@@ -1,0 +1,27 @@
+"""A trained MLP, as arrays."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+LAYER_NORM_EPSILON = 1e-5
+
+
+class Network(NamedTuple):
+    """An MLP that scores the levels of an action. With ``dueling``, its first output is the state's value."""
+
+    weights: Sequence[np.ndarray]
+    biases: Sequence[np.ndarray]
+    activations: Sequence[str]  # "relu" or "tanh", for each hidden layer
+    layer_norm: bool
+    dueling: bool
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        for weight, bias, activation in zip(self.weights, self.biases, self.activations, strict=False):
+            inputs = inputs.dot(weight.T) + bias
+            if self.layer_norm:
+                inputs -= inputs.sum(axis=1, keepdims=True) / len(bias)
+                inputs /= np.sqrt((inputs * inputs).sum(axis=1, keepdims=True) / len(bias) + LAYER_NORM_EPSILON)
+            inputs = np.maximum(inputs, 0) if activation == "relu" else np.tanh(inputs)
+        return (inputs.dot(self.weights[-1].T) + self.biases[-1])[:, int(self.dueling) :]
