@@ -5,12 +5,12 @@ import sys
 from collections import deque
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from sb3_hodgeflow._checks import check_range
+from sb3_hodgeflow.envs._status import StatusEnv
 
 _SAMPLE_TIME = 10.0  # s
 _DEAD_STEPS = 4  # from the valve to the coil
@@ -38,7 +38,7 @@ def _opening(action: ArrayLike) -> float:
     return min(max(opening, 0.0), 100.0)
 
 
-class Heater(gym.Env):
+class Heater(StatusEnv):
     """Hold a tank of water at its set point, while an unmeasured flow is drawn from it and replaced with cold water.
 
     A step is 10 s. The valve acts after a dead time of 4 steps, through the lags of the coil and the tank. The draw and
@@ -49,8 +49,10 @@ class Heater(gym.Env):
 
     observation_names = ("temperature [K]", "set point [K]")
     action_names = ("valve [%]",)
+    sample_time = _SAMPLE_TIME
 
-    def __init__(self) -> None:
+    def __init__(self, render_mode: str | None = None) -> None:
+        super().__init__(render_mode)
         self.observation_space = spaces.Box(273.0, 373.0, (2,), np.float32)
         self.action_space = spaces.Box(0.0, 100.0, (1,), np.float32)
 
@@ -82,7 +84,12 @@ class Heater(gym.Env):
             self._set_point = self.np_random.uniform(*_SET_POINTS)
         return self._observe(), -cost, False, False, {}
 
+    def _status(self) -> str:
+        valve = self._on_the_way[-1]
+        return f"temperature {self._temperature:.1f} K, set point {self._set_point:.1f} K, valve {valve:.1f}%"
+
     def _observe(self) -> np.ndarray:
+        self._show()
         measured = self._temperature + _SENSOR_NOISE * self.np_random.standard_normal()
         return np.array([measured, self._set_point], dtype=np.float32)
 

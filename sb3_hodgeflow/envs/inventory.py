@@ -3,12 +3,12 @@
 from collections import deque
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from sb3_hodgeflow._checks import check_count
+from sb3_hodgeflow.envs._status import StatusEnv
 
 _LEAD_TIME = 3  # days
 _MEAN_DEMAND = 5.0  # units a day
@@ -28,7 +28,7 @@ def _quantity(action: ArrayLike) -> int:
     return int(values.item())
 
 
-class Inventory(gym.Env):
+class Inventory(StatusEnv):
     """Order 0 to 10 units each day. They arrive 3 days later, and the observation does not show the open orders.
 
     On each day the order is paid for, the one from 3 days before arrives, and a Poisson demand of mean 5 is served from
@@ -40,7 +40,8 @@ class Inventory(gym.Env):
     observation_names = ("stock [units]", "sales [units]")
     action_names = ("order [units]",)
 
-    def __init__(self) -> None:
+    def __init__(self, render_mode: str | None = None) -> None:
+        super().__init__(render_mode)
         self.observation_space = spaces.Box(0.0, _CAPACITY, (2,), np.float32)
         self.action_space = spaces.Discrete(_LARGEST_ORDER + 1)
 
@@ -50,6 +51,7 @@ class Inventory(gym.Env):
         super().reset(seed=seed)
         self._stock = int(self.np_random.integers(*_FIRST_STOCK, endpoint=True))
         self._open_orders = deque([0] * _LEAD_TIME)
+        self._show()
         return np.array([self._stock, 0], dtype=np.float32), {}
 
     def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -60,7 +62,11 @@ class Inventory(gym.Env):
         sales = min(demand, self._stock)
         self._stock -= sales
         costs = _PURCHASE_COST * order + _HOLDING_COST * self._stock + _SHORTAGE_COST * (demand - sales)
+        self._show()
         return np.array([self._stock, sales], dtype=np.float32), _PRICE * sales - costs, False, False, {}
+
+    def _status(self) -> str:
+        return f"stock {self._stock}, open orders {', '.join(map(str, self._open_orders))}"
 
 
 class BaseStock:

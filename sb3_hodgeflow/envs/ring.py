@@ -1,15 +1,16 @@
 """The ring of the paper's Figure 1, whose reward is the differential of a known potential."""
 
 import sys
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
+from sb3_hodgeflow.envs._status import StatusEnv
 
 
-class RingEnv(gym.Env):
+class RingEnv(StatusEnv):
     """States on a cycle. Action 0 moves clockwise, to s + 1, and action 1 the other way.
 
     The reward is u(s′) − γ u(s), for a potential u drawn uniformly from [−1, 1]. An episode starts in a random state
@@ -20,10 +21,8 @@ class RingEnv(gym.Env):
     :param perturbation: added to the reward of the edge from state 0 to state 1, which makes it non-integrable
     :param gamma: the discount in the reward
     :param potential_seed: draws the potential. The seed of ``reset()`` only draws the first state
-    :param render_mode: ``"ansi"`` or ``None``
+    :param render_mode: ``"human"``, ``"ansi"``, ``"rgb_array"`` or ``None``
     """
-
-    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["ansi"], "render_fps": 4}  # type: ignore[misc]
 
     def __init__(
         self,
@@ -33,10 +32,10 @@ class RingEnv(gym.Env):
         potential_seed: int = 0,
         render_mode: str | None = None,
     ) -> None:
+        super().__init__(render_mode)
         self.n_states = check_count("n_states", n_states, 3)
         check_range("n_states", n_states, 3, 1e7)
         self.gamma = check_range("gamma", gamma, 0.0, 1.0)
-        self.render_mode = check_choice("render_mode", render_mode, (None, "ansi"))
         self.observation_space = gym.spaces.Discrete(self.n_states)
         self.action_space = gym.spaces.Discrete(2)
 
@@ -51,14 +50,14 @@ class RingEnv(gym.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
         self._state = int(self.np_random.integers(self.n_states))
+        self._show()
         return self._state, {}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
         edge = self._state, int(check_choice("action", action, (0, 1)))
         self._state = int(self.next_states[edge])
+        self._show()
         return self._state, float(self.rewards[edge]), False, False, {}
 
-    def render(self) -> Any:
-        if self.render_mode is None:
-            return None
+    def _status(self) -> str:
         return " ".join(f"[{state}]" if state == self._state else str(state) for state in range(self.n_states))

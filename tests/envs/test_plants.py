@@ -1,6 +1,7 @@
 import json
 import math
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -80,3 +81,17 @@ def test_the_defaults_are_the_tuned_settings(controller):
     assert {name: getattr(controller, name) for name in tuned["settings"]} == tuned["settings"]
     returns = plants_tuning.returns(tuned["env"], controller, plants_tuning.EVALUATION_SEEDS)
     assert returns.mean() == pytest.approx(tuned["mean"], abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["Heater", "Inventory", "RingIntegrable"])
+def test_rendering_follows_gymnasium_and_leaves_the_trajectory_alone(name, capsys):
+    frames, observations = {}, []
+    for mode in (None, "ansi", "rgb_array", "human"):
+        env = gym.make(f"hodgeflow/{name}-v0", render_mode=mode).unwrapped
+        env.reset(seed=0)
+        observations.append(env.step(1)[0])
+        frames[mode] = env.render()
+    np.testing.assert_equal(observations, [observations[0]] * 4)
+    assert frames[None] is frames["human"] is None
+    assert capsys.readouterr().out.splitlines()[1:] == [frames["ansi"]]
+    assert frames["rgb_array"].shape == (48, 640, 3) and frames["rgb_array"].min() < 100
