@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from sb3_hodgeflow._options import option
+from sb3_hodgeflow._text import printable
+from sb3_hodgeflow.plant.matching import match
 from sb3_hodgeflow.plant.saved import Declaration, write_csv
-from sb3_hodgeflow.plant.signals import Column, Layout
+from sb3_hodgeflow.plant.signals import Column, Layout, columns_of, sample_time_of
 from sb3_hodgeflow.plant.steps import Steps
 
 
@@ -29,13 +32,15 @@ class Episode(NamedTuple):
 class Log:
     """Made by ``read_log`` and ``record``. ``len(log)`` counts its steps, and ``print(log)`` shows how it was read.
 
-    Two logs are equal if their steps, columns and spaces are, wherever they came from.
+    Two logs are equal if their steps, columns, spaces and sample times are, wherever they came from.
 
     :param steps: the values as flat matrices. ``episodes`` gives them as values of the spaces
     :param action_space: ``None`` if the log has no actions
     :param roles: for a table, the columns that were given each role
     :param warnings: whatever was dropped, shifted or guessed
     :param from_environment: whether the steps were taken straight from an environment, so cannot be misaligned
+    :param sample_time: the seconds from one step to the next, if they are known
+    :param chosen_roles: those whose columns the user listed
     """
 
     source: str
@@ -48,6 +53,8 @@ class Log:
     roles: dict[str, list[str]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     from_environment: bool = False
+    sample_time: float | None = None
+    chosen_roles: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.steps.first)
@@ -66,6 +73,23 @@ class Log:
         columns = (*self.observation_columns, *self.action_columns, self.reward_column)
         return {column.name: column.unit for column in columns if column and column.unit}
 
+    @property
+    def manual(self) -> np.ndarray:
+        """For each step, whether any action was in manual. ``steps.manual`` tells the actions apart."""
+        return np.zeros(len(self), bool) if self.steps.manual is None else self.steps.manual.any(axis=1)
+
+    @cached_property
+    def episode_rows(self) -> tuple[slice, ...]:
+        """For each of ``episodes``, where its steps are in ``steps`` and ``manual``."""
+        return tuple(slice(start, stop) for _, start, stop in self._runs())
+
+    def _runs(self) -> list[tuple[int, int, int]]:
+        """The number, the start and the stop of each run that has a whole step."""
+        starts = np.flatnonzero(self.steps.first)
+        stops = np.append(starts[1:], len(self)) - (np.isnan(self.steps.final[:, 0]) & ~self.steps.terminated)
+        bounds = zip(starts.tolist(), stops.tolist(), strict=True)
+        return [(run, start, stop) for run, (start, stop) in enumerate(bounds) if stop > start]
+
     @cached_property
     def episodes(self) -> tuple[Episode, ...]:
         """The unbroken runs.
@@ -82,7 +106,6 @@ class Log:
         for i in range(flat.shape[1]):
             flat[:, i] = np.insert(steps.observations[:, i], stops, final[:, i])
         observations, actions = layout.unflatten(flat), self._actions_in_space()
-        stops = stops - ~(known | steps.terminated)
         return tuple(
             Episode(
                 _rows(observations, start + run, stop + run + 1),
@@ -91,8 +114,7 @@ class Log:
                 bool(steps.terminated[run]),
                 bool(steps.from_start[run]),
             )
-            for run, (start, stop) in enumerate(zip(starts.tolist(), stops.tolist(), strict=True))
-            if stop > start
+            for run, start, stop in self._runs()
         )
 
     def _actions_in_space(self) -> Any:
@@ -117,43 +139,57 @@ class Log:
                 values.append(column.labels[np.abs(np.subtract(levels, value)).argmin()])
         return tuple(values)
 
-    def with_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> "Log":
-        """The same steps as values of an environment's spaces. Columns are matched in order.
+    def matched_to(self, env: Any) -> "Log":
+        """``with_spaces``, for the spaces, names and sample time of a Gymnasium environment or an SB3 ``VecEnv``."""
+        return self.with_spaces(env.observation_space, env.action_space, *columns_of(env), sample_time_of(env))
 
-        :raises ValueError: if they do not fit. The message gives both shapes, or the value that is out of bounds
+    def with_spaces(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        observation_columns: Sequence[Column] = (),
+        action_columns: Sequence[Column] = (),
+        sample_time: float | None = None,
+    ) -> "Log":
+        """The same steps as values of an environment's or a model's spaces, in the order of its columns.
+
+        Columns are matched by name, or in order where either side has no names.
+
+        :raises ValueError: if the names, units, values or sample times do not fit
         """
-        observed, acted = Layout(observation_space, "obs"), Layout(action_space, "action")
+        steps, found = self.steps, []
+        if sample_time and self.sample_time and abs(self.sample_time / sample_time - 1) > 0.05:
+            fix = f"Read it with {option('sample_time', sample_time)}" if sample_time > self.sample_time else ""
+            raise ValueError(
+                f"{self.source} has a step every {self.sample_time:g} s, and the environment every {sample_time:g} s. "
+                + (fix or "Export the log at the environment's interval")
+            )
+        for role, logged, values, wanted, space in (
+            ("observation", self.observation_columns, steps.observations, observation_columns, observation_space),
+            ("action", self.action_columns, steps.actions, action_columns, action_space),
+        ):
+            layout = Layout(space, role)
+            if not wanted and space == getattr(self, f"{role}_space"):
+                wanted = logged
+            try:
+                found.append(match(role, logged, values, wanted or layout.columns, layout, role in self.chosen_roles))
+            except ValueError as error:
+                raise ValueError(f"{self.source} does not fit the {role} space, {space}: {error}") from None
+        seen, acted = found
         return replace(
             self,
-            observation_columns=self._fit("observation", self.observation_columns, self.steps.observations, observed),
-            action_columns=self._fit("action", self.action_columns, self.steps.actions, acted),
+            steps=steps._replace(
+                observations=steps.observations[:, seen.order],
+                final=steps.final[:, seen.order],
+                actions=steps.actions[:, acted.order],
+                manual=None if steps.manual is None else steps.manual[:, acted.order],
+            ),
+            observation_columns=seen.columns,
+            action_columns=acted.columns,
             observation_space=observation_space,
             action_space=action_space,
-        )
-
-    def _fit(self, role: str, columns: Sequence[Column], matrix: np.ndarray, layout: Layout) -> tuple[Column, ...]:
-        misfit = f"{self.source} does not fit the environment's {role} space, {layout.space}"
-        if len(columns) != len(layout.columns):
-            raise ValueError(
-                f"{misfit}: the log's {role}s have shape ({len(columns)},), and the environment's "
-                f"{layout.space.shape or (len(layout.columns),)}. The log has {_listed(columns) or 'none'}"
-            )
-        for i, (column, values) in enumerate(zip(columns, matrix.T, strict=True)):
-            if column.is_text:
-                if layout.space == getattr(self, f"{role}_space"):
-                    continue
-                raise ValueError(f"{misfit}: column {column.name!r} holds text. Replace it with the space's numbers")
-            low, high = layout.low[i], layout.high[i]
-            if layout.whole[i]:
-                outside = (values < low) | (values > high) | (values != np.round(values))
-            else:  # Environments overstep the bounds of their observations, and files round actions.
-                slack = np.inf if role == "observation" else 1e-3 * (high - low) + 1e-6 * max(abs(low), abs(high))
-                outside = (values < low - slack) | (values > high + slack)
-            if outside.any():
-                raise ValueError(f"{misfit}: column {column.name!r} holds {values[outside][0]:g}")
-        return tuple(
-            column if column.is_text else replace(column, labels=(), categorical=wanted.categorical)
-            for column, wanted in zip(columns, layout.columns, strict=True)
+            warnings=(*self.warnings, *seen.notes, *acted.notes),
+            sample_time=self.sample_time or sample_time,
         )
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
@@ -162,12 +198,19 @@ class Log:
 
     def _declaration(self) -> Declaration:
         return Declaration(
-            self.observation_columns, self.action_columns, self.reward_column, self.observation_space, self.action_space
+            self.observation_columns,
+            self.action_columns,
+            self.reward_column,
+            self.observation_space,
+            self.action_space,
+            self.sample_time,
+            self.steps.manual is not None,
         )
 
     def __repr__(self) -> str:
         steps, n_runs = self.steps, len(self.steps.terminated)
-        heading = f"Log of {self.source}: {len(self):,} steps in {n_runs:,} episode{'s' * (n_runs > 1)}"
+        every = f" of {self.sample_time:g} s" if self.sample_time else ""
+        heading = f"Log of {self.source}: {len(self):,} steps{every} in {n_runs:,} episode{'s' * (n_runs > 1)}"
         if cut := np.count_nonzero(~steps.from_start):
             heading += f", {cut:,} of which begin after a gap"
         shown = {
@@ -176,12 +219,13 @@ class Log:
             "reward": "none" if steps.rewards is None else _described([self.reward_column], steps.rewards[:, None]),
         }
         shown |= {role: ", ".join(names) for role, names in self.roles.items() if role not in shown}
+        if steps.manual is not None:
+            shown["in manual"] = f"{self.manual.sum():,} steps"
         rows = [*shown.items(), *(("warning", warning) for warning in self.warnings)]
         lines = [heading]
         for name, text in rows:
             lines += textwrap.wrap(text, 120, initial_indent=f"  {name:<13}", subsequent_indent=" " * 15)
-        # A file's names must not reach the terminal as control codes.
-        return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+        return "\n".join(map(printable, lines))
 
 
 def _rows(batch: Any, start: int, stop: int) -> Any:
@@ -190,10 +234,6 @@ def _rows(batch: Any, start: int, stop: int) -> Any:
     if isinstance(batch, tuple):
         return tuple(_rows(part, start, stop) for part in batch)
     return None if batch is None else batch[start:stop]
-
-
-def _listed(columns: Sequence[Column]) -> str:
-    return ", ".join(column.name for column in columns[:20]) + (", ..." if len(columns) > 20 else "")
 
 
 def _described(columns: Sequence[Any], matrix: np.ndarray) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from sb3_hodgeflow._options import option
 from sb3_hodgeflow.plant.pairs import Pair, pairs_by_name
-from sb3_hodgeflow.plant.signals import Column, columns_named, find_column
+from sb3_hodgeflow.plant.signals import Column, columns_named, find_column, same_unit
 
 Key = str | int
 
@@ -111,7 +111,7 @@ class Objective:
             if set_point == reading:
                 raise ValueError(f"{where}: a reading cannot be its own set point. Name another column, or a number")
             units = columns[reading].unit, columns[set_point].unit
-            if all(units) and len({unit.casefold().removeprefix("deg").strip("°º ") for unit in units}) > 1:
+            if not same_unit(*units):
                 raise ValueError(f"{where}: the reading is in {units[0]} and its set point in {units[1]}. Convert one")
             if Pair(set_point, reading) in pairs:
                 raise ValueError(f"{where}: each is given as the other's set point. Keep the one for the reading")

@@ -9,11 +9,10 @@ import numpy as np
 from sb3_hodgeflow._checks import check_count, check_range
 from sb3_hodgeflow._environments import make_environment
 from sb3_hodgeflow.plant.controllers import as_controller
-from sb3_hodgeflow.plant.declared import columns_of
 from sb3_hodgeflow.plant.limits import check_finite, check_size
 from sb3_hodgeflow.plant.log import Log
 from sb3_hodgeflow.plant.playing import play, seeded_once
-from sb3_hodgeflow.plant.signals import Column, Layout
+from sb3_hodgeflow.plant.signals import Column, Layout, columns_of, sample_time_of
 
 
 def record(
@@ -60,13 +59,13 @@ def record(
     return Log(
         f"{name}, with the given controller",
         steps,
-        columns_of(env, "observation", "obs"),
-        columns_of(env, "action"),
+        *columns_of(env, "obs"),
         env.observation_space,
         env.action_space,
         Column("reward"),
         warnings=(clipped,) if n_clipped else (),
         from_environment=True,
+        sample_time=sample_time_of(env),
     )
 
 

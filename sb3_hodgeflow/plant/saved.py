@@ -1,7 +1,7 @@
 """The CSV file that ``Log.to_csv`` writes.
 
 It is a plain table with a row per step, and a row for each episode's final observation. One more column holds a
-single cell, the declaration: the roles, units, labels and spaces, which a reader would otherwise have to guess.
+single cell, the declaration: the roles, units, labels, spaces and sample time, which a reader would have to guess.
 """
 
 import codecs
@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
+from sb3_hodgeflow._checks import check_range
 from sb3_hodgeflow._files import atomic_write
 from sb3_hodgeflow.plant.signals import Column, Layout, space_from_json, space_to_json
 from sb3_hodgeflow.plant.steps import Steps
@@ -31,18 +32,23 @@ class Declaration(NamedTuple):
     reward: Column | None
     observation_space: spaces.Space
     action_space: spaces.Space | None
+    sample_time: float | None = None
+    has_modes: bool = False
 
     @property
     def columns(self) -> tuple[Column, ...]:
         return (*self.observations, *self.actions, *([self.reward] if self.reward else []))
 
     @property
-    def bookkeeping(self) -> dict[str, str]:
+    def bookkeeping(self) -> dict[str, list[str]]:
         """The names of the other columns, by role. They give way to the plant's own names."""
-        taken, names = {column.name for column in self.columns}, {}
-        for role in ("episode", "terminated", "truncated"):
-            names[role] = next(role + "_" * i for i in range(len(taken) + 1) if role + "_" * i not in taken)
-        return names
+        taken = {column.name for column in self.columns}
+        wanted = {role: [role] for role in ("episode", "terminated", "truncated")}
+        wanted["mode"] = [f"mode of action {i}" for i in range(len(self.actions) * self.has_modes)]
+        return {
+            role: [next(name + "_" * i for i in range(len(taken) + 1) if name + "_" * i not in taken) for name in names]
+            for role, names in wanted.items()
+        }
 
     def to_json(self) -> str:
         groups = (self.observations, self.actions, [self.reward] if self.reward else [])
@@ -53,6 +59,8 @@ class Declaration(NamedTuple):
                 "spaces": [
                     None if s is None else space_to_json(s) for s in (self.observation_space, self.action_space)
                 ],
+                "sample_time": self.sample_time,
+                "has_modes": self.has_modes,
             },
             separators=(",", ":"),
         )
@@ -74,6 +82,8 @@ class Declaration(NamedTuple):
             rewards[0] if rewards else None,
             space_from_json(observation_space),
             None if action_space is None else space_from_json(action_space),
+            None if content.get("sample_time") is None else check_range("sample_time", content["sample_time"], 0),
+            bool(content.get("has_modes")),
         )
 
 
@@ -120,10 +130,11 @@ def _frames(steps: Steps, declaration: Declaration) -> Iterator[pd.DataFrame]:
             as_text(column.name): _cells(column, values, dtype)
             for column, values, dtype in zip(declaration.columns, matrix.T, [*dtypes, np.dtype(float)], strict=False)
         }
-        terminated, truncated = (pd.array(values, "Int8") for values in flags.T)
-        yield pd.DataFrame(
-            {names["episode"]: run[rows], **cells, names["terminated"]: terminated, names["truncated"]: truncated}
-        )
+        for name, manual in zip(names["mode"], () if steps.manual is None else steps.manual[rows].T, strict=True):
+            cells[name] = np.where(kind == 1, np.where(manual, "MAN", "AUTO"), "")
+        for name, values in zip(names["terminated"] + names["truncated"], flags.T, strict=True):
+            cells[name] = pd.array(values, "Int8")
+        yield pd.DataFrame({names["episode"][0]: run[rows], **cells})
 
 
 def _cells(column: Column, values: np.ndarray, dtype: np.dtype) -> Any:

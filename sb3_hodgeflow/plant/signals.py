@@ -2,8 +2,10 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -15,6 +17,7 @@ FEW_VALUES = 16
 _FEW_WHOLE_VALUES = 32
 # EnergyPlus puts how often it reports after the unit.
 _UNIT = re.compile(r"\s*(?:\((?![\d,\s]*\)|[tk]\))([^()]*)\)|\[(?![\d,\s]+\])([^\[\]]*)\](?:\s*\([A-Z][A-Za-z ]+\))?)$")
+_UNITS = {"celsius": "c", "fahrenheit": "f", "kelvin": "k", "percent": "%", "pct": "%", "sec": "s", "degrees": "deg"}
 
 
 def split_unit(name: str) -> tuple[str, str]:
@@ -23,6 +26,15 @@ def split_unit(name: str) -> tuple[str, str]:
     if not match or re.match(r"(obs|observation|action)\[", name):
         return name, ""
     return name[: match.start()], (match[1] or match[2] or "").strip()
+
+
+def same_unit(unit: str, other: str) -> bool:
+    """Whether two spellings may mean one unit, as ``°C`` and ``degC`` do. One that is not given may be any."""
+    spellings = set()
+    for text in (unit, other):
+        bare = re.sub(r"deg(rees?)?(?=.)|[°\s^_]", "", unicodedata.normalize("NFKC", text.replace("º", "°")).casefold())
+        spellings.add(_UNITS.get(bare, bare))
+    return len(spellings - {"", "-"}) < 2
 
 
 def plain(name: str) -> str:
@@ -60,7 +72,7 @@ def columns_named(name: str, columns: Sequence[Column]) -> list[int]:
     for simplify in (str, str.casefold, plain):
         found = [i for i, column in enumerate(columns) if simplify(name) in map(simplify, (column.name, column.title))]
         if simplify is plain:
-            found = [i for i in found if not unit or columns[i].unit in ("", unit)]
+            found = [i for i in found if same_unit(columns[i].unit, unit)]
         if found:
             return found
     return []
@@ -159,14 +171,16 @@ class Layout:
                 values[:] = values.astype(dtype)
 
 
-def columns_of(env: Any) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
+def columns_of(env: Any, unnamed: str = "observation") -> tuple[tuple[Column, ...], tuple[Column, ...]]:
     """The observation's and the action's columns of a Gymnasium environment or an SB3 ``VecEnv``.
 
     They go by its ``observation_names`` and ``action_names``, unless a wrapper has changed that space, and else by
     ``observation[0]``, ``action[0]`` and so on.
+
+    :param unnamed: what stands for ``observation`` in those names
     """
     return (
-        named_columns(env.observation_space, "observation", _declared_names(env, "observation")),
+        named_columns(env.observation_space, unnamed, _declared_names(env, "observation")),
         named_columns(env.action_space, "action", _declared_names(env, "action")),
     )
 
@@ -179,19 +193,28 @@ def named_columns(space: spaces.Space, role: str, names: Sequence[str] = ()) -> 
     return tuple(replace(one, name=name, unit=split_unit(name)[1]) for one, name in zip(columns, names, strict=True))
 
 
+def sample_time_of(env: Any) -> float | None:
+    """The seconds from one step to the next, if the environment has a ``sample_time``."""
+    seconds = _declared(env, "sample_time")
+    return float(seconds) if isinstance(seconds, Real) and 0 < float(seconds) < np.inf else None
+
+
 def _declared_names(env: Any, role: str) -> list[str]:
-    attribute, space = f"{role}_names", f"{role}_space"
-    if not isinstance(env, gym.Env) and hasattr(env.unwrapped, "envs"):
+    names = _declared(env, f"{role}_names", f"{role}_space")
+    return [str(name) for name in np.ravel(names)] if isinstance(names, str | Sequence | np.ndarray) else []
+
+
+def _declared(env: Any, attribute: str, space: str | None = None) -> Any:
+    """The outermost value of the attribute, or ``None`` if there is none or a wrapper outside it changes ``space``."""
+    if not isinstance(env, gym.Env):
+        if not hasattr(env.unwrapped, "envs"):  # They are in other processes.
+            return env.get_attr(attribute, indices=0)[0] if env.has_attr(attribute) else None
         env = env.unwrapped.envs[0]
     while isinstance(env, gym.Wrapper) and not hasattr(env, attribute):
-        if getattr(env, space) is not getattr(env.env, space):
-            return []
+        if space and getattr(env, space) is not getattr(env.env, space):
+            return None
         env = env.env
-    if isinstance(env, gym.Env):
-        names = getattr(env, attribute, ())
-    else:  # The environments are in other processes.
-        names = env.get_attr(attribute, indices=0)[0] if env.has_attr(attribute) else ()
-    return [str(name) for name in np.ravel(names)] if isinstance(names, str | Sequence | np.ndarray) else []
+    return getattr(env, attribute, None)
 
 
 def unbounded(shape: tuple[int, ...]) -> spaces.Box:

@@ -8,7 +8,8 @@ import numpy as np
 class Steps(NamedTuple):
     """Values as the plant had them, in float64. Text is held as an index into its column's labels.
 
-    The first four have a row per step, with the steps of a run together and in order. The others have a row per run.
+    ``final``, ``terminated`` and ``from_start`` have a row per run. The others have a row per step, with the steps of
+    a run together and in order.
     """
 
     observations: np.ndarray
@@ -18,6 +19,7 @@ class Steps(NamedTuple):
     final: np.ndarray  # the observation after the run's last step, NaN where the source does not have it
     terminated: np.ndarray
     from_start: np.ndarray  # whether the run begins where its episode does
+    manual: np.ndarray | None = None  # for each action, whether it was in manual; None if the source does not say
 
 
 def starts_after(last: np.ndarray) -> np.ndarray:
@@ -48,6 +50,7 @@ def cut_into_runs(
     starts: np.ndarray,
     cuts: np.ndarray,
     following: list[np.ndarray] | None = None,
+    manual: np.ndarray | None = None,
 ) -> Steps:
     """Keep the rows that are whole steps. A row with an observation alone ends the run before it.
 
@@ -77,4 +80,5 @@ def cut_into_runs(
         final=final,
         terminated=terminated[ends] == 1,
         from_start=starts[rows[first]],
+        manual=None if manual is None else manual[rows],
     )

@@ -3,6 +3,7 @@
 import csv
 import subprocess
 import sys
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_hodgeflow import read_log, record
+from sb3_hodgeflow.envs import Heater, PIController
 from sb3_hodgeflow.plant.controllers import as_controller
 
 
@@ -191,6 +193,59 @@ def test_a_table_in_an_environments_spaces(tank):
         log.with_spaces(spaces.Box(0, 1, (4,)), spaces.Discrete(3))
     with pytest.raises(ValueError, match="'action' holds 2"):
         log.with_spaces(level, spaces.Discrete(2))
+
+
+def loop(**columns):
+    rng = np.random.default_rng(0)
+    return pd.DataFrame({name: level + rng.random(50) for name, level in columns.items()})
+
+
+def test_a_recorded_log_keeps_names_units_and_sample_time(tmp_path):
+    log = record("hodgeflow/Heater-v0", PIController(), 30, seed=0)
+    log.to_csv(tmp_path / "log.csv")
+    assert (log.sample_time, log.units["valve [%]"], read_log(tmp_path / "log.csv")) == (10, "%", log)
+    with pytest.raises(ValueError, match=r"every 2 s, and the environment every 10 s. Read it with sample_time=10"):
+        replace(log, sample_time=2).matched_to(Heater())
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Set Point": 320, "Temperature (K)": 300, "u": 40},
+        {"ambient": 290, "set point [K]": 320, "temperature [K]": 300, "u": 40},
+        {"TIC1.SP": 320, "TIC1.PV": 300, "action": 40},
+        {"obs_1": 300, "obs_2": 320, "action": 40},
+    ],
+)
+def test_columns_are_matched_by_name(columns):
+    log = read_log(loop(**columns)).matched_to(Heater())
+    assert [column.name for column in log.observation_columns] == ["temperature [K]", "set point [K]"]
+    assert np.floor(log.episodes[0].observations).tolist() == [[300, 320]] * 50
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"temperature [°C]": 300, "set point": 320}, "is in °C, and .* in K"),
+        ({"temperature": 30, "set point": 320}, "'temperature' holds 30.* takes 273 to 373"),
+        ({"inlet": 300, "outlet": 320}, "has 'inlet', 'outlet' where the environment has"),
+        ({"temperature": 300, "ambient": 290}, "has 'ambient' where the environment has 'set point"),
+    ],
+)
+def test_columns_that_do_not_fit_are_refused(columns, message):
+    with pytest.raises(ValueError, match=message):
+        read_log(loop(**columns, action=40)).matched_to(Heater())
+
+
+def test_without_names_the_order_counts_unless_the_ranges_contradict_it():
+    listed = read_log(loop(a=320, b=300, action=40), {"observation": ["b", "a"]}).matched_to(Heater())
+    assert np.floor(listed.steps.observations[0]).tolist() == [300, 320]
+    log, valve = read_log(loop(flow=0.3, level=0, action=40)), spaces.Box(0, 100, (1,))
+    assert log.with_spaces(spaces.Box(0, np.float32([2, 1])), valve).observation_columns == log.observation_columns
+    with pytest.raises(ValueError, match="only the other way round"):
+        log.with_spaces(spaces.Box(0, np.float32([1, 2])), valve)
+    keyed = spaces.Dict([("level", spaces.Box(0, 2, (1,))), ("flow", spaces.Box(0, 2, (1,)))])
+    assert log.with_spaces(keyed, valve).episodes[0].observations["flow"].max() > 1
 
 
 def test_logs_need_neither_sb3_nor_pytorch():

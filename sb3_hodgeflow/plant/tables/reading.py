@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,18 @@ def read_table(table: Table, options: Mapping[str, Any], missing: Collection[obj
     acted, action_space = infer_actions(acted, steps.actions)
     reward = columns["reward"][0] if columns["reward"] else None
     space = unbounded((len(observed),))
-    log = Log(table.source, steps, observed, acted, space, action_space, reward, role_names, tuple(table.notes))
+    log = Log(
+        table.source,
+        steps,
+        observed,
+        acted,
+        space,
+        action_space,
+        reward,
+        role_names,
+        tuple(table.notes),
+        chosen_roles=tuple(roles.given),
+    )
     return log if declaration is None else _as_declared(log, declaration)
 
 
@@ -168,7 +180,7 @@ def _take_declaration(table: Table) -> Declaration | None:
     written = {" ".join(as_text(column.name).split()): column.name for column in declaration.columns}
     restored = {written.get(name, name): cells for name, cells in table.columns.items()}
     table.columns = {name: replace(cells, name=name) for name, cells in restored.items()}
-    if set(restored) == {*written.values(), *declaration.bookkeeping.values()}:
+    if set(restored) == {*written.values(), *chain(*declaration.bookkeeping.values())}:
         return declaration
     table.notes.append("The columns have changed since the log was written, so their roles and spaces are guessed.")
     return None
@@ -180,19 +192,22 @@ def _declared_roles(declaration: Declaration) -> dict[str, list[str]]:
         "action": [column.name for column in declaration.actions],
         "reward": [declaration.reward.name] if declaration.reward else [],
         "time": [],
-        **{role: [name] for role, name in declaration.bookkeeping.items()},
+        **{role: names for role, names in declaration.bookkeeping.items() if names},
     }
 
 
 def _as_declared(log: Log, declaration: Declaration) -> Log:
     """Give the log back its spaces, unless its roles or values were changed so that they no longer fit."""
+    log = replace(log, sample_time=log.sample_time or declaration.sample_time)
     found, declared = log.observation_columns + log.action_columns, declaration.observations + declaration.actions
     problem = "other roles were given"
     if [c.name for c in found] == [c.name for c in declared] and len(log.action_columns) == len(declaration.actions):
         if declaration.action_space is None or any(column.labels for column in declared):
             return replace(log, observation_space=declaration.observation_space)  # The rest was inferred then too.
         try:
-            fitted = log.with_spaces(declaration.observation_space, declaration.action_space)
+            fitted = log.with_spaces(
+                declaration.observation_space, declaration.action_space, declaration.observations, declaration.actions
+            )
             return replace(fitted, observation_columns=declaration.observations, action_columns=declaration.actions)
         except ValueError as error:
             problem = str(error)
