@@ -17,7 +17,6 @@ from sb3_hodgeflow._environments import make_environment
 from sb3_hodgeflow.cli._log_flags import add_log_flags, log_options
 from sb3_hodgeflow.cli._zoo_flags import add_environment_flags, import_packages
 from sb3_hodgeflow.diagnostics import Report, diagnose
-from sb3_hodgeflow.diagnostics._advice import with_environment, with_log
 from sb3_hodgeflow.plant import read_log
 
 # By the names that RL Zoo gives them. The Zoo itself is slow to import, and patches Gymnasium.
@@ -91,7 +90,7 @@ def _diagnose(args: argparse.Namespace) -> Report:
             if not isinstance(source, str) or source in gym.registry:
                 raise ValueError("the flags for columns and cells apply only to a table")
             source = read_log(source, **options)
-        report = diagnose(
+        return diagnose(
             source,
             n_steps=args.n_steps,
             max_history=args.max_history,
@@ -99,11 +98,6 @@ def _diagnose(args: argparse.Namespace) -> Report:
             seed=args.seed,
             progress_bar=True,
         )
-    if options:
-        return with_log(report, args.source, options)
-    if not is_model and (args.env_kwargs or args.source in gym.registry):
-        return with_environment(report, args.source, dict(args.env_kwargs or {}), args.gym_packages)
-    return report
 
 
 def _is_model(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Trajectories in, report out."""
+"""A log in, report out."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,60 +10,55 @@ from sb3_hodgeflow.diagnostics._delays import find_delays
 from sb3_hodgeflow.diagnostics._encoding import encode
 from sb3_hodgeflow.diagnostics._estimate import MAX_ROWS, score
 from sb3_hodgeflow.diagnostics._power import blind_spot, follows_observations
-from sb3_hodgeflow.diagnostics._report import Report
-from sb3_hodgeflow.diagnostics._result import Delay
-from sb3_hodgeflow.diagnostics._summary import steps
-from sb3_hodgeflow.diagnostics._trajectories import Trajectories
+from sb3_hodgeflow.diagnostics._report import Delay, Report, steps
 from sb3_hodgeflow.diagnostics._verdict import MIN_STEPS, MIN_STEPS_FOR_MARKOV, conclude
+from sb3_hodgeflow.plant import Log
 
 
-def analyse(data: Trajectories, max_history: int, seed: int, advance: Callable[[], None]) -> tuple[Report, bool]:
-    """Test the data for memory, and say whether that includes past rewards. ``advance`` is called after each stage."""
-    data = _without_overwritten_ends(_without_time_limit(data))
-    warnings = list(data.warnings)
-    if not data.actions:
+def analyse(
+    log: Log, td_errors: np.ndarray | None, is_random: bool, max_history: int, seed: int, advance: Callable[[], None]
+) -> tuple[Report, bool]:
+    """Test the steps for memory, and say whether that includes past rewards.
+
+    :param is_random: whether the actions are known to be random
+    :param advance: is called after each stage
+    """
+    log = _without_overwritten_ends(_without_time_limit(log))
+    warnings = list(log.warnings)
+    if not log.action_columns:
         warnings.append(
             "There is no action column. If anything acts on this system, add it: without its actions, "
             "a Markov plant looks non-Markov."
         )
-    if len(data) > MAX_ROWS:
+    if len(log) > MAX_ROWS:
         warnings.append(f"The fit used {MAX_ROWS:,} steps drawn at random, each with its full history.")
-    n_episodes = int(data.first.sum())
-    report = Report(
-        "inconclusive",
-        "",
-        data.source,
-        len(data),
-        n_episodes,
-        max_history,
-        seed,
-        roles=data.roles,
-        warnings=(*warnings,),
-    )
-    if len(data) - n_episodes < MIN_STEPS <= len(data):
-        reason = f"Too little data: only {len(data) - n_episodes} steps have an earlier step in their episode."
+    n_episodes = len(log.steps.terminated)
+    about = log.source, len(log), n_episodes, max_history, seed
+    report = Report("inconclusive", "", *about, roles=log.roles, warnings=(*warnings,))
+    if len(log) - n_episodes < MIN_STEPS <= len(log):
+        reason = f"Too little data: only {len(log) - n_episodes} steps have an earlier step in their episode."
         return replace(report, reason=reason), False
-    if len(data) < MIN_STEPS:
+    if len(log) < MIN_STEPS:
         needs = f"The test needs {MIN_STEPS} steps to find memory, and {MIN_STEPS_FOR_MARKOV:,} to rule it out."
-        return replace(report, reason=f"Too little data: {len(data)} steps. {needs}"), False
+        return replace(report, reason=f"Too little data: {len(log)} steps. {needs}"), False
 
     rng = np.random.default_rng([seed, 1])
     # The matrices are small: more threads would be slower, and would make the result depend on the machine.
     with threadpool_limits(1, user_api="blas"):
-        encoded = encode(data, rng)
+        encoded = encode(log, td_errors, rng)
         if not encoded.probes:
             return replace(report, reason="Nothing varies in this data, so there is nothing to predict."), False
         estimate = score(encoded, max_history, rng, advance)
         report, needs_rewards = conclude(report, encoded, estimate)
-        controlled = [] if data.random_actions else follows_observations(encoded, rng)
+        controlled = [] if is_random else follows_observations(encoded, rng)
         if controlled:
             report = _with_feedback(report, controlled)
         if report.verdict == "non-markov":
             report = _with_delays(report, find_delays(encoded, report.affected, max_history, rng))
-        elif report.verdict == "markov" and (why := blind_spot(data, encoded, estimate, max_history, rng)):
+        elif report.verdict == "markov" and (why := blind_spot(log, encoded, estimate, max_history, rng)):
             report = _withheld(report, why)
 
-    if data.logged and data.actions and report.history == 1:
+    if not log.from_environment and log.action_columns and report.history == 1:
         shifted = (
             "An action column that is shifted by a row also gives a history of 1. Check that each row holds "
             "the observation, then the action taken on it, then the reward that followed."
@@ -97,26 +92,23 @@ def _with_delays(report: Report, delays: tuple[Delay, ...]) -> Report:
     return replace(report, delays=delays, reason=" ".join([report.reason, *sentences]))
 
 
-def _without_overwritten_ends(data: Trajectories) -> Trajectories:
+def _without_overwritten_ends(log: Log) -> Log:
     """A ``VecEnv`` reports the next episode's first observation as the last one, if ``reset`` reuses that array."""
-    ends = np.flatnonzero(data.first)[1:] - 1
-    pairs = [(column, column.following) for column in data.observations if column.following is not None]
-    repeated = np.all([following[ends] == column.values[ends + 1] for column, following in pairs], axis=0)
-    if not pairs or not len(ends) or repeated.mean() < 0.9:
-        return data
-    unknown = np.roll(data.first, -1)
-    return replace(data, observations=[c._replace(following=np.where(unknown, np.nan, after)) for c, after in pairs])
+    data = log.steps
+    repeated = (data.final[:-1] == data.observations[data.first][1:]).all(axis=1)
+    if not len(repeated) or repeated.mean() < 0.9:
+        return log
+    return replace(log, steps=data._replace(final=np.full_like(data.final, np.nan)))
 
 
-def _without_time_limit(data: Trajectories) -> Trajectories:
+def _without_time_limit(log: Log) -> Log:
     """Many logs and some environments report a time limit as termination, which a long history would "predict"."""
-    lengths, last = data.age + 1, np.roll(data.first, -1)
+    lengths, terminated = np.diff(np.flatnonzero(log.steps.first), append=len(log)), log.steps.terminated
     limit = lengths.max(initial=0)
-    at_limit = data.terminated & (lengths == limit)
-    just_before = np.count_nonzero(data.terminated & (lengths == limit - 1))
-    if at_limit.sum() < 3 * (just_before + 1) or np.any(last & (lengths == limit) & ~data.terminated):
-        return data
+    at_limit, just_before = lengths == limit, np.count_nonzero(terminated & (lengths == limit - 1))
+    if at_limit.sum() < 3 * (just_before + 1) or not terminated[at_limit].all():
+        return log
     warning = (
         f"{at_limit.sum():,} episodes terminate at step {limit} and none runs longer: that is read as a time limit."
     )
-    return replace(data, terminated=data.terminated & ~at_limit, warnings=[*data.warnings, warning])
+    return replace(log, steps=log.steps._replace(terminated=terminated & ~at_limit), warnings=(*log.warnings, warning))

@@ -1,23 +1,23 @@
 """``diagnose``: choose the reader for a source, then analyse what it read."""
 
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 
 from sb3_hodgeflow._checks import check_count
 from sb3_hodgeflow._environments import make_environment
-from sb3_hodgeflow.diagnostics._advice import for_environment, for_log, with_environment
+from sb3_hodgeflow._progress import progress
+from sb3_hodgeflow.diagnostics._advice import with_advice
 from sb3_hodgeflow.diagnostics._analysis import analyse
+from sb3_hodgeflow.diagnostics._environment import read_environment
 from sb3_hodgeflow.diagnostics._estimate import N_STAGES
 from sb3_hodgeflow.diagnostics._report import Report
-from sb3_hodgeflow.diagnostics._sources.environment import read_environment
-from sb3_hodgeflow.diagnostics._sources.log import from_log
 from sb3_hodgeflow.plant import read_log
 from sb3_hodgeflow.plant.reading import names_a_log
 
@@ -68,31 +68,26 @@ def diagnose(
     if (columns or separator or decimal) and (is_environment or is_model):
         raise ValueError("columns, separator and decimal apply only to a DataFrame or a table's file")
 
-    console = Console(stderr=True)
-    shown = progress_bar and (console.is_terminal or console.is_jupyter)
-    progress = Progress(console=console, transient=True, disable=not shown, redirect_stdout=False)
-    with progress, ExitStack() as stack:
-        task = progress.add_task(
-            "Collecting" if is_environment else "Reading", total=n_steps if is_environment else None
-        )
+    td_errors = None
+    with ExitStack() as stack:
+        first = ("Collecting", n_steps) if is_environment else ("Reading", None)
+        update = stack.enter_context(progress(*first, shown=progress_bar))
+        advance = partial(update, advance=1)
         if is_environment:
-            env = stack.enter_context(make_environment(source)) if is_id else source
-            data = read_environment(env, n_steps, policy, rng, lambda steps: progress.advance(task, steps))
+            source = stack.enter_context(make_environment(source)) if is_id else source
+            log = read_environment(source, n_steps, policy, rng, advance)
         elif is_model:
-            from sb3_hodgeflow.diagnostics._sources.model import read_replay_buffer
+            from sb3_hodgeflow.diagnostics._model import read_replay_buffer
 
-            data = read_replay_buffer(source, int(rng.integers(2**31)))
+            log, td_errors = read_replay_buffer(source, int(rng.integers(2**31)))
         else:
             log = read_log(source, columns, separator=separator, decimal=decimal)
-            data = from_log(log)
-        progress.reset(task, description="Testing", total=N_STAGES)
-        report, needs_rewards = analyse(data, max_history, seed, lambda: progress.advance(task))
-    if is_id:
-        return with_environment(for_environment(report, needs_rewards, env), source, {})
-    if is_environment or is_model:
-        return for_environment(report, needs_rewards, source)
-    options = {"columns": columns and dict(columns), "separator": separator, "decimal": decimal}
-    return for_log(report, needs_rewards, log, source, {name: value for name, value in options.items() if value})
+            if columns or separator or decimal or not isinstance(source, str | os.PathLike):
+                source = log
+        update(description="Testing", total=N_STAGES, completed=0)
+        is_random = is_environment and policy is None
+        report, needs_rewards = analyse(log, td_errors, is_random, max_history, seed, advance)
+    return with_advice(report, needs_rewards, log, source)
 
 
 def _is(value: Any, module: str, name: str) -> bool:

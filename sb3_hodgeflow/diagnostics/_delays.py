@@ -4,7 +4,7 @@ import numpy as np
 from scipy import fft
 
 from sb3_hodgeflow.diagnostics._encoding import TD_ERROR, Encoded, Probe
-from sb3_hodgeflow.diagnostics._result import Delay
+from sb3_hodgeflow.diagnostics._report import Delay
 from sb3_hodgeflow.diagnostics._sparse import LOOKBACK, normal_equations
 
 _MAX_ROWS = 10_000

@@ -1,11 +1,11 @@
-"""Turn trajectories into standardised matrices: what is predicted, and what it is predicted from."""
+"""Turn a log into standardised matrices: what is predicted, and what it is predicted from."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from sb3_hodgeflow.diagnostics._trajectories import Column, Trajectories
+from sb3_hodgeflow.plant import Log
 
 TD_ERROR = "TD error"
 _MAX_ONE_HOT = 16
@@ -84,33 +84,44 @@ class _View(NamedTuple):
     n_levels: int
 
 
-def encode(data: Trajectories, rng: np.random.Generator) -> Encoded:
-    """Encode the data. Signals that never vary get no probe."""
-    has_next = np.ones(len(data), bool)
-    for column in data.observations:
-        assert column.following is not None
-        has_next &= ~np.isnan(column.following)
-    width = int(np.clip(_MAX_LABEL_FEATURES // max(len(data.actions) + len(data.observations), 1), 2, _MAX_ONE_HOT))
+def encode(log: Log, td_errors: np.ndarray | None, rng: np.random.Generator, backwards: bool = False) -> Encoded:
+    """Encode the steps. Signals that never vary get no probe.
+
+    :param backwards: predict each observation from the one after it, and leave out the reward
+    """
+    data, rows = log.steps, np.arange(len(log))
+    last, terminated = np.roll(data.first, -1), np.zeros(len(log), bool)
+    before, after = data.observations, np.roll(data.observations, -1, axis=0)
+    after[last], terminated[last] = data.final, data.terminated
+    has_next = ~np.isnan(after).any(axis=1)
+    after[~has_next] = before[~has_next]
+    if backwards:
+        before, after = after, before
+    width = int(np.clip(_MAX_LABEL_FEATURES // (data.actions.shape[1] + before.shape[1]), 2, _MAX_ONE_HOT))
     actions, named = (
-        [(column.name, view) for column in columns for view in _views(column, has_next, width, rng)]
-        for columns in (data.actions, data.observations)
+        [
+            (column.name, view)
+            for i, column in enumerate(columns)
+            for view in _views([side[:, i] for side in sides], column.categorical, has_next, width, rng)
+        ]
+        for columns, sides in ((log.action_columns, [data.actions]), (log.observation_columns, [before, after]))
     )
     views = [view for _, view in actions + named]
 
     changes = [(name, view.change) for name, view in named if view.change is not None and view.change.any()]
-    outcomes = {"reward": data.rewards, "termination": data.terminated, TD_ERROR: data.td_errors}
+    outcomes = {"reward": None if backwards else data.rewards, "termination": terminated, TD_ERROR: td_errors}
     scalars = {name: _standardise(values) for name, values in outcomes.items() if values is not None}
     signals = changes + [(name, values) for name, values in scalars.items() if values.any()]
 
     past = [(view.now, view.numeric) for view in views]
     past += [(view.change, True) for view in views if view.numeric and view.change is not None]
-    past.append((np.ones((len(data), 1), np.float32), False))
+    past.append((np.ones((len(log), 1), np.float32), False))
     has_reward = "reward" in scalars and bool(scalars["reward"].any())
     if has_reward:
         past.append((scalars["reward"], True))
     steps = np.pad(np.hstack([values for values, _ in past]).clip(-_CLIP, _CLIP), ((0, 1), (0, 0)))
 
-    nothing = np.empty((len(data), 0), np.float32)
+    nothing = np.empty((len(log), 0), np.float32)
     return Encoded(
         present=np.hstack([nothing, *(view.now for view in views)]),
         numeric=np.array([view.numeric for view in views for _ in view.now.T], bool),
@@ -124,7 +135,7 @@ def encode(data: Trajectories, rng: np.random.Generator) -> Encoded:
         n_changes=sum(values.shape[1] for _, values in changes),
         has_next=has_next,
         probes=_side_by_side(signals),
-        age=data.age,
+        age=rows - np.maximum.accumulate(rows * data.first),
         n_unknowns=sum(view.n_unknowns for view in views),
     )
 
@@ -149,18 +160,20 @@ def _side_by_side(matrices: list[tuple[str, np.ndarray]]) -> list[Probe]:
     return [Probe(name, slice(edges[i], edges[i + 1])) for i, (name, _) in enumerate(matrices)]
 
 
-def _views(column: Column, has_next: np.ndarray, width: int, rng: np.random.Generator) -> list[_View]:
-    """A column as a quantity, as a label, or as both: the index of a large discrete space often has an order."""
-    n = len(column.values)
-    values = column.values.astype(float)
-    if column.following is not None:
-        values = np.concatenate([values, np.where(has_next, column.following, values)])
+def _views(
+    sides: list[np.ndarray], categorical: bool, has_next: np.ndarray, width: int, rng: np.random.Generator
+) -> list[_View]:
+    """A column as a quantity, as a label, or as both: the index of a large discrete space often has an order.
+
+    :param sides: its values at each step, and for an observation also those after the step
+    """
+    n, values = len(has_next), np.concatenate(sides, dtype=float)
     levels, first_seen, codes = np.unique(values, return_index=True, return_inverse=True)
     if len(levels) == 1:
         return []
 
     def change(both: np.ndarray) -> np.ndarray | None:
-        if column.following is None:
+        if len(sides) == 1:
             return None
         result = np.zeros((n, both.shape[1]), np.float32)
         difference = (both[n:] - both[:n])[has_next]
@@ -172,7 +185,7 @@ def _views(column: Column, has_next: np.ndarray, width: int, rng: np.random.Gene
     views = []
     if len(levels) > width:
         views.append(_View(_standardise(values[:n]), change(values[:, None]), True, 1, len(levels)))
-    if len(levels) <= width or column.categorical:
+    if len(levels) <= width or categorical:
         if len(levels) <= width:
             table = np.eye(len(levels), 1 if len(levels) == 2 else len(levels), dtype=np.float32)
         else:  # A random projection of the one-hot code keeps its sums of squares, on average.

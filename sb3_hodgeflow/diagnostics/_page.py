@@ -1,38 +1,37 @@
 """The report as one HTML page."""
 
+from __future__ import annotations
+
 import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from sb3_hodgeflow._text import printable
 from sb3_hodgeflow.diagnostics._estimate import FLOOR
-from sb3_hodgeflow.diagnostics._result import Result, Signal
-from sb3_hodgeflow.diagnostics._summary import facts, interval_text
 from sb3_hodgeflow.pages import plot_text, render_page
+
+if TYPE_CHECKING:
+    from sb3_hodgeflow.diagnostics._report import Report, Signal
 
 _MAX_CURVES, _MAX_BARS = 6, 20
 _COLOURS = {"memory": "#c2410c", "unclear": "#d4a72c"}
 
 
-def render(report: Result) -> str:
+def render(report: Report) -> str:
     tested = [signal for signal in report.signals if signal.status != "too rare"]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The table below the plots has the names in full.
         return render_page(
             "diagnose.html",
             report=report,
-            facts=facts(report),
-            interval_text=interval_text,
             floor=FLOOR,
             by_length=_by_length(report, tested[:_MAX_CURVES]) if tested else None,
             by_signal=_by_signal(tested[:_MAX_BARS]) if tested else None,
         )
-
-
-def _label(signal: Signal) -> str:
-    return plot_text(signal.name if len(signal.name) <= 30 else signal.name[:29] + "…")
 
 
 def _axes(height: float) -> tuple[Figure, Axes]:
@@ -42,7 +41,7 @@ def _axes(height: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _by_length(report: Result, signals: list[Signal]) -> Figure:
+def _by_length(report: Report, signals: list[Signal]) -> Figure:
     figure, axes = _axes(3.6)
     longest = report.max_history
     beyond = longest + max(1.5, longest / 8)
@@ -51,7 +50,7 @@ def _by_length(report: Result, signals: list[Signal]) -> Figure:
         (line,) = axes.plot(signal.curve[:-1], marker="o", markersize=3.5)
         axes.plot([longest, beyond], signal.curve[-2:], ":o", markersize=3.5, color=line.get_color())
         lines.append(line)
-    labels = [_label(signal) for signal in signals]
+    labels = [plot_text(printable(signal.name, 30)) for signal in signals]
     if report.history and not report.recurrent:
         lines.append(axes.axvline(report.history, color="0.4", linestyle="--", linewidth=1, zorder=0))
         labels.append("recommended")
@@ -69,7 +68,7 @@ def _by_signal(signals: list[Signal]) -> Figure:
     colours = [_COLOURS.get(signal.status, "0.65") for signal in signals]
     axes.barh(range(len(signals)), shares, 0.6, xerr=np.abs(intervals.T - shares), color=colours, capsize=3)
     axes.axvline(FLOOR, color="0.4", linestyle=":", linewidth=1)
-    axes.set_yticks(range(len(signals)), [_label(signal) for signal in signals])
+    axes.set_yticks(range(len(signals)), [plot_text(printable(signal.name, 30)) for signal in signals])
     axes.invert_yaxis()
     axes.set(xlabel="Memory share", xlim=(0, max(0.05, 1.03 * intervals.max())))
     return figure

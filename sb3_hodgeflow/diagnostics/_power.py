@@ -9,7 +9,7 @@ from sb3_hodgeflow.diagnostics._delays import distant_echo
 from sb3_hodgeflow.diagnostics._encoding import TD_ERROR, Encoded, encode
 from sb3_hodgeflow.diagnostics._estimate import MIN_EVENTS, Estimate, split_into_groups
 from sb3_hodgeflow.diagnostics._present import fit_present
-from sb3_hodgeflow.diagnostics._trajectories import Trajectories
+from sb3_hodgeflow.plant import Log
 
 _MAX_ROWS = 10_000
 _MAX_FEATURES = 64
@@ -49,7 +49,7 @@ def follows_observations(data: Encoded, rng: np.random.Generator) -> list[str]:
 
 
 def blind_spot(
-    data: Trajectories, encoded: Encoded, estimate: Estimate, max_history: int, rng: np.random.Generator
+    log: Log, encoded: Encoded, estimate: Estimate, max_history: int, rng: np.random.Generator
 ) -> str | None:
     """Why finding no memory in this data does not rule it out, or ``None`` if it does."""
     if echo := distant_echo(encoded, estimate.errors, max_history):
@@ -59,7 +59,7 @@ def blind_spot(
         )
     probes = [(p.signal, s) for p, s in zip(encoded.probes, estimate.scores, strict=True) if p.signal != TD_ERROR]
     open_signals = [name for name, s in probes if s.events >= MIN_EVENTS and s.left_over > _DETERMINED]
-    if data.actions and not encoded.actions:
+    if log.action_columns and not encoded.actions:
         return "The action never changes, so nothing shows how or when it acts. Record steps with varied actions."
     if encoded.actions and open_signals and max(s.action_effect for _, s in probes) < -ndtri(0.002 / len(probes)):
         return (
@@ -68,7 +68,7 @@ def blind_spot(
             "(--max-history), or a policy that does well (policy, --policy)."
         )
     reward, termination = (dict(probes).get(name) for name in ("reward", "termination"))
-    if data.rewards is None or (reward and reward.events >= MIN_EVENTS and reward.left_over <= _DETERMINED):
+    if log.steps.rewards is None or (reward and reward.events >= MIN_EVENTS and reward.left_over <= _DETERMINED):
         return None
     state = "is not explained" if "reward" in open_signals else "seldom changes" if reward else "never changes"
     remedy = "Try more steps, or a policy that reaches the reward more often (policy, --policy)."
@@ -77,19 +77,14 @@ def blind_spot(
     no_outcome = all(outcome is None or outcome.events < MIN_EVENTS for outcome in (reward, termination))
     if no_outcome and open_signals and (reward or only_labels):
         return f"The reward {state}, so it could not be tested, and {open_signals[0]} is not explained. {remedy}"
-    if forgotten := _forgotten(data, encoded, estimate, rng):
+    if forgotten := _forgotten(log, encoded, estimate, rng):
         return f"The reward {state}, and may depend on something that {forgotten} shows only at the start. {remedy}"
     return None
 
 
-def _forgotten(data: Trajectories, encoded: Encoded, estimate: Estimate, rng: np.random.Generator) -> str | None:
+def _forgotten(log: Log, encoded: Encoded, estimate: Estimate, rng: np.random.Generator) -> str | None:
     """A cue: its first value in an episode is hard to tell from the second step, though it moves predictably."""
-    swapped = [
-        column._replace(values=np.where(encoded.has_next, column.following, column.values), following=column.values)
-        for column in data.observations
-        if column.following is not None
-    ]
-    backwards = encode(replace(data, observations=swapped, rewards=None, td_errors=None), rng)
+    backwards = encode(log, None, rng, backwards=True)
     rows = np.sort(rng.permutation(np.flatnonzero(encoded.has_next))[:_MAX_ROWS])
     if not backwards.n_changes or len(rows) < 100:
         return None

@@ -1,35 +1,28 @@
 """The TD error of an SB3 model, computed without touching its weights or its random streams."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import torch as th
 
 from sb3_hodgeflow.learning.networks import best_levels, value_of
 from sb3_hodgeflow.learning.spaces import describe_actions, map_observations
+from sb3_hodgeflow.plant.playing import own_generators
 
 
 @contextmanager
 def borrowed(model: Any, seed: int) -> Iterator[None]:
-    """Put the model in eval mode and seed NumPy and PyTorch. All three are restored afterwards."""
-    numpy_state, was_training = np.random.get_state(), getattr(model.policy, "training", False)
-    on_gpu = model.device.type == "cuda"
-    with th.random.fork_rng([model.device] if on_gpu else []):
-        np.random.seed(seed)
-        th.default_generator.manual_seed(seed)
-        if on_gpu:
+    """Put the model in eval mode and seed the global generators. All is restored afterwards."""
+    with own_generators(seed), ExitStack() as stack:
+        if model.device.type == "cuda":
+            stack.enter_context(th.random.fork_rng([model.device]))
             with th.cuda.device(model.device):
                 th.cuda.manual_seed(seed)
-        if was_training:
+        if getattr(model.policy, "training", False):
+            stack.callback(model.policy.set_training_mode, True)
             model.policy.set_training_mode(False)
-        try:
-            yield
-        finally:
-            np.random.set_state(numpy_state)
-            if was_training:
-                model.policy.set_training_mode(True)
+        yield
 
 
 def has_td_error(model: Any) -> bool:

@@ -2,14 +2,17 @@
 
 import io
 import sys
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from sb3_hodgeflow.diagnostics._result import Result
-from sb3_hodgeflow.diagnostics._summary import facts, interval_text
+from sb3_hodgeflow._text import printable
+
+if TYPE_CHECKING:
+    from sb3_hodgeflow.diagnostics._report import Report
 
 _COLOURS = {"markov": "green", "non-markov": "red", "inconclusive": "yellow"}
 _MAX_SIGNALS = 12
@@ -19,8 +22,7 @@ _RULE_UNDER_HEAD = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 def _text(value: str, style: str = "") -> Text:
     """``value`` with escapes for control characters, and for those that standard output cannot encode."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    printable = "".join(c if c.isprintable() else repr(c)[1:-1] for c in value)
-    return Text(printable.encode(encoding, "backslashreplace").decode(encoding), style)
+    return Text(printable(value).encode(encoding, "backslashreplace").decode(encoding), style)
 
 
 def _grid(rows: list[tuple[str, str]]) -> Table:
@@ -30,15 +32,15 @@ def _grid(rows: list[tuple[str, str]]) -> Table:
     return grid
 
 
-def summary(report: Result) -> Group:
+def summary(report: "Report") -> Group:
     verdict = Text.assemble(("Verdict: ", "bold"), (report.verdict, f"bold {_COLOURS[report.verdict]}"))
-    parts: list[RenderableType] = [verdict, _text(report.reason), "", _grid(facts(report))]
+    parts: list[RenderableType] = [verdict, _text(report.reason), "", _grid(report.facts())]
     if report.signals:
         columns = Column("Signal", overflow="fold"), Column("Share", justify="right"), "95% interval", "Finding"
         table = Table(*columns, box=_RULE_UNDER_HEAD, show_edge=False, pad_edge=False)
         for signal in report.signals[:_MAX_SIGNALS]:
-            cells = _text(signal.name), f"{signal.memory_share:.3f}", interval_text(signal.interval), signal.status
-            table.add_row(*cells, style="bold" if signal.status == "memory" else None)
+            cells = _text(signal.name), f"{signal.memory_share:.3f}", "{:.3f} to {:.3f}".format(*signal.interval)
+            table.add_row(*cells, signal.status, style="bold" if signal.status == "memory" else None)
         parts += ["", table]
         if len(report.signals) > _MAX_SIGNALS:
             parts.append(f"and {len(report.signals) - _MAX_SIGNALS} more, which --json and --html list")
@@ -58,7 +60,7 @@ def summary(report: Result) -> Group:
     return Group(*parts)
 
 
-def plain_summary(report: Result) -> str:
+def plain_summary(report: "Report") -> str:
     output = io.StringIO()
     Console(file=output, width=100, color_system=None, force_jupyter=False).print(summary(report), crop=False)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

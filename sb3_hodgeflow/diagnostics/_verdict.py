@@ -11,8 +11,7 @@ from scipy.special import stdtrit
 from sb3_hodgeflow.diagnostics._encoding import TD_ERROR, Encoded
 from sb3_hodgeflow.diagnostics._estimate import FLOOR, MIN_EVENTS, RECALL, Estimate, Scores, count_models, ratio
 from sb3_hodgeflow.diagnostics._pairs import CLOSE, EXACT
-from sb3_hodgeflow.diagnostics._report import Report
-from sb3_hodgeflow.diagnostics._result import Signal, Status
+from sb3_hodgeflow.diagnostics._report import Report, Signal, Status
 
 MIN_STEPS = 300  # to test at all
 MIN_STEPS_FOR_MARKOV = 1_000

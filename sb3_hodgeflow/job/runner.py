@@ -8,7 +8,6 @@ from typing import Any, Protocol
 from sb3_hodgeflow._files import atomic_write
 from sb3_hodgeflow.auto import AutoHFPS
 from sb3_hodgeflow.diagnostics import Report
-from sb3_hodgeflow.diagnostics._summary import facts
 from sb3_hodgeflow.job import page
 from sb3_hodgeflow.job.answer import Answer
 from sb3_hodgeflow.job.folder import CHECKPOINT, CONTROLLER, MODEL, REPORT, RESULTS, claim, write_record
@@ -62,7 +61,7 @@ def _diagnosis(job: Job) -> dict[str, Any]:
         report = job.diagnose()
     except ValueError as error:
         return {"reason": f"It could not be diagnosed: {error}", "facts": [], "warnings": []}
-    shown = [("Verdict", report.verdict), *facts(report)[1:]]
+    shown = [("Verdict", report.verdict), *report.facts()[1:]]
     return {"reason": report.reason, "facts": shown, "warnings": list(report.warnings)}
 
 

@@ -38,12 +38,16 @@ class Controller:
         return self._act(observation)
 
 
-class _Predicting:
-    """The greedy actions of an SB3 model, with its recurrent state and its ``VecNormalize`` statistics."""
+class Predicting:
+    """The actions of an SB3 model, with its recurrent state and its ``VecNormalize`` statistics.
 
-    def __init__(self, model: _Predictor) -> None:
-        self._model = model
-        self._statistics = getattr(model, "get_vec_normalize_env", lambda: None)()
+    :param greedy: if false, actions are sampled as in training
+    :param normalised: whether the observations have been through those statistics already
+    """
+
+    def __init__(self, model: _Predictor, greedy: bool = True, normalised: bool = False) -> None:
+        self._model, self._greedy = model, greedy
+        self._statistics = None if normalised else getattr(model, "get_vec_normalize_env", lambda: None)()
         self.reset()
 
     def reset(self) -> None:
@@ -53,7 +57,7 @@ class _Predicting:
         if self._statistics is not None:
             observation = self._statistics.normalize_obs(observation)
         action, self._state = self._model.predict(
-            observation, state=self._state, episode_start=np.array([self._is_first]), deterministic=True
+            observation, state=self._state, episode_start=np.array([self._is_first]), deterministic=self._greedy
         )
         self._is_first = False
         return action
@@ -90,7 +94,7 @@ def as_controller(controller: Any) -> Controller:
     # SB3's policies are callable too, but on tensors. A user's callable may have a `predict` of its own.
     if hasattr(controller, "predict") and (hasattr(controller, "action_space") or not callable(controller)):
         own = getattr(controller, "controller", None)
-        return Controller(own() if callable(own) else _Predicting(controller))
+        return Controller(own() if callable(own) else Predicting(controller))
     if not callable(controller):
         raise ValueError(
             f"a controller is a function from an observation to an action, or an SB3 model, got {controller!r}"

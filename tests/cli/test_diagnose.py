@@ -38,7 +38,7 @@ def test_summary_and_page_show_names_as_text(log, capsys):
     summary, page = capsys.readouterr().out, Path("out/report.html").read_text(encoding="utf-8")
     for output in (summary, page):
         assert "non-markov" in output
-        assert "env = ObservationHistory(env, 2)" in output
+        assert "2 steps" in output
     assert "<b>[/bold]" in summary
     assert "\x1b[2J" not in summary
     assert re.search(r"action +valve", summary)

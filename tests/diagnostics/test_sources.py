@@ -12,8 +12,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.diagnose_tasks import Lagged
 from sb3_hodgeflow import HFPS, diagnose
-from sb3_hodgeflow.diagnostics._sources.environment import read_environment
-from sb3_hodgeflow.diagnostics._sources.model import read_replay_buffer
+from sb3_hodgeflow.diagnostics._environment import read_environment
+from sb3_hodgeflow.diagnostics._model import read_replay_buffer
 from tests.forked import python
 
 
@@ -45,7 +45,7 @@ class ContinuousCounter(Counter):
 
 
 def collect(env, n_steps, policy=None):
-    return read_environment(env, n_steps, policy, np.random.default_rng(0), lambda steps: None)
+    return read_environment(env, n_steps, policy, np.random.default_rng(0), lambda: None)
 
 
 def set_output(network, value):
@@ -58,17 +58,18 @@ def set_output(network, value):
 
 @pytest.mark.parametrize("env", [Counter(), make_vec_env(Counter, 2)], ids=["env", "VecEnv"])
 def test_collection_keeps_each_episodes_last_observation(env):
-    data = collect(env, 7, lambda observation: int(observation[0]) % 2)
-    assert data.observations[0].following.tolist() == [1, 2, 3, 1, 2, 3, 1]
-    assert data.actions[0].values.tolist() == [0, 1, 0, 0, 1, 0, 0]
+    data = collect(env, 7, lambda observation: int(observation[0]) % 2).steps
+    assert data.observations.ravel().tolist() == [0, 1, 2, 0, 1, 2, 0]
+    assert data.final.ravel().tolist() == [3, 3, 1]
+    assert data.actions.ravel().tolist() == [0, 1, 0, 0, 1, 0, 0]
     assert np.flatnonzero(data.first).tolist() == [0, 3, 6]
-    assert np.flatnonzero(data.terminated).tolist() == [2]
+    assert data.terminated.tolist() == [True, False, False]
 
 
 def test_nested_spaces_are_named_by_component():
     space = spaces.Dict(arm=spaces.Box(0, 1, (2,)), mode=spaces.Tuple([spaces.Discrete(3, start=-1)]))
     env = gym.wrappers.TransformObservation(Counter(), lambda _: space.sample(), space)
-    columns = collect(env, 5).observations
+    columns = collect(env, 5).observation_columns
     assert [(c.name, c.categorical) for c in columns] == [
         ("obs[arm][0]", False),
         ("obs[arm][1]", False),
@@ -80,8 +81,8 @@ def test_a_plants_own_names_are_used_while_they_fit():
     env = Counter()
     env.observation_names, env.action_names = "level [m]", ("pump", "one too many")
     data = collect(gym.wrappers.TimeLimit(env, 9), 2)
-    assert (data.observations[0].name, data.actions[0].name) == ("level [m]", "action")
-    assert collect(gym.wrappers.RescaleObservation(env, 0, 1), 2).observations[0].name == "obs[0]"
+    assert (data.observation_columns[0].name, data.action_columns[0].name) == ("level [m]", "action")
+    assert collect(gym.wrappers.RescaleObservation(env, 0, 1), 2).observation_columns[0].name == "obs[0]"
 
 
 @pytest.mark.parametrize(
@@ -97,9 +98,20 @@ def test_unsupported_observations(space, message):
         diagnose(gym.wrappers.TransformObservation(Counter(), lambda _: space.sample(), space))
 
 
+def test_texts_are_labels_and_a_controller_still_reads_them():
+    space, read = spaces.Dict(mission=spaces.Text(4), grid=spaces.Box(0, 5, (2, 2, 3), np.uint8)), []
+    env = gym.wrappers.TransformObservation(
+        Counter(), lambda o: {"mission": "stop" if o else "go", "grid": np.ones((2, 2, 3), np.uint8)}, space
+    )
+    log = collect(env, 4, lambda observation: read.append(observation["mission"]) or 0)
+    assert read == ["go", "stop", "stop", "go"]
+    column = [column.name for column in log.observation_columns].index("obs[mission]")
+    assert log.steps.observations[:, column].tolist() == [0, 1, 1, 0]
+
+
 def test_nan_from_an_environment_is_named():
     env = gym.wrappers.TransformObservation(Counter(), lambda o: np.where(o == 3, np.nan, o), None)
-    with pytest.raises(ValueError, match=r"row 2 .* 'next obs\[0\]' is nan"):
+    with pytest.raises(ValueError, match=r"'final obs\[0\]' is nan"):
         diagnose(env, n_steps=10)
 
 
@@ -116,18 +128,18 @@ print(report.verdict, report.history, sorted(report.affected)[:2], gym.wrappers.
 
 def test_a_recurrent_policy_gets_its_state_and_the_episode_starts():
     class Counting:
-        def predict(self, observation, state, episode_start):
+        def predict(self, observation, state, episode_start, deterministic):
             state = 0 if episode_start[0] else state + 1
             return np.array(state // 2), state
 
-    assert collect(Counter(), 6, Counting()).actions[0].values.tolist() == [0, 0, 1, 0, 0, 1]
+    assert collect(Counter(), 6, Counting()).steps.actions.ravel().tolist() == [0, 0, 1, 0, 0, 1]
 
 
 @pytest.mark.parametrize(("algorithm", "policy"), [(PPO, "MlpPolicy"), (RecurrentPPO, "MlpLstmPolicy")])
 def test_a_model_acts_repeatably_without_using_the_global_stream(algorithm, policy):
     model = algorithm(policy, "FrozenLake-v1", seed=0, device="cpu")
     before = th.get_rng_state()
-    first, second = (collect(gym.make("FrozenLake-v1"), 30, model).actions[0].values.tolist() for _ in range(2))
+    first, second = (collect(gym.make("FrozenLake-v1"), 30, model).steps.actions.ravel().tolist() for _ in range(2))
     assert first == second
     assert len(set(first)) > 1
     assert th.equal(th.get_rng_state(), before)
@@ -144,16 +156,15 @@ def test_a_full_buffer_of_two_environments_is_read_in_order(algorithm, optimize)
     env = make_vec_env(Counter, 2)
     model = algorithm("MlpPolicy", env, buffer_size=10, optimize_memory_usage=optimize, replay_buffer_kwargs=options)
     model.exploration_fraction = 0
-    data = read_replay_buffer(model.learn(16), 0)  # Of each environment's 8 steps, the last 5 are left.
-    assert data.observations[0].values.tolist() == [0, 1, 2, 0, 1][optimize:] * 2
-    assert data.age.tolist() == ([0, 1, 0, 1] if optimize else [0, 1, 2, 0, 1]) * 2
-    last = np.nan if optimize and algorithm is DQN else 3
-    np.testing.assert_array_equal(data.observations[0].following, [1, 2, last, 1, 2][optimize:] * 2)
+    data = read_replay_buffer(model.learn(16), 0)[0].steps  # Of each environment's 8 steps, the last 5 are left.
+    assert data.observations.ravel().tolist() == [0, 1, 2, 0, 1][optimize:] * 2
+    assert data.first.tolist() == ([1, 0, 1, 0] if optimize else [1, 0, 0, 1, 0]) * 2
+    np.testing.assert_array_equal(data.final.ravel(), [np.nan if optimize and algorithm is DQN else 3, 2] * 2)
 
 
 def test_a_second_learn_starts_an_episode():
     model = DQN("MlpPolicy", Counter(), train_freq=1).learn(2).learn(2)
-    assert read_replay_buffer(model, 0).age.tolist() == [0, 1, 0, 1]
+    assert read_replay_buffer(model, 0)[0].steps.first.tolist() == [1, 0, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -168,7 +179,7 @@ def test_td_error_by_hand(algorithm, online, target):
     set_output(getattr(model.policy, online), 3.0)
     set_output(getattr(model.policy, target), 8.0)
     # 1 + 0.5 × 8 − 3, and 1 − 3 on termination but not on truncation.
-    np.testing.assert_allclose(read_replay_buffer(model, 0).td_errors, [2, 2, -2, 2, 2, 2])
+    np.testing.assert_allclose(read_replay_buffer(model, 0)[1], [2, 2, -2, 2, 2, 2])
 
 
 def test_td_error_uses_the_normalised_reward():
@@ -176,7 +187,7 @@ def test_td_error_uses_the_normalised_reward():
     env.ret_rms.var = np.array(16.0)
     model = DQN("MlpPolicy", env, train_freq=1).learn(2)
     set_output(model.policy, 0.0)
-    np.testing.assert_allclose(read_replay_buffer(model, 0).td_errors, 0.25)
+    np.testing.assert_allclose(read_replay_buffer(model, 0)[1], 0.25)
 
 
 def test_td_error_of_a_model_that_normalises_is_the_one_that_it_learns_from():
@@ -188,7 +199,7 @@ def test_td_error_of_a_model_that_normalises_is_the_one_that_it_learns_from():
         value = model.q_net(batch.observations).gather(1, batch.actions).flatten()
         target = batch.rewards + model.gamma * model.q_net_target(batch.next_observations).amax(dim=1)
     assert abs(batch.rewards.mean()) < 0.01  # Pendulum pays about −6.
-    np.testing.assert_allclose(read_replay_buffer(model, 0).td_errors, target - value, atol=1e-5)
+    np.testing.assert_allclose(read_replay_buffer(model, 0)[1], target - value, atol=1e-5)
 
 
 def test_an_agents_own_memory_is_not_taken_for_the_tasks():

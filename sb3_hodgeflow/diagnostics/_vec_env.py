@@ -10,14 +10,14 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
 
-class FirstOfVecEnv:
+class FirstOfVecEnv(gym.Env):
     """Reports the first of the environments. The others are given its actions, and ignored."""
 
     def __init__(self, env: VecEnv) -> None:
         self._env, self._latest = env, None
         self.observation_space, self.action_space = env.observation_space, env.action_space
 
-    def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:  # Later episodes have already been started by the VecEnv.
             self._env.seed(seed)
             self._latest = _first(self._env.reset())

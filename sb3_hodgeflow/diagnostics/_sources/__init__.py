@@ -1,1 +1,0 @@
-"""Readers that turn each kind of source into ``Trajectories``."""
