@@ -1,33 +1,32 @@
 """What a model keeps: its replay buffer, and the files of models, buffers and checkpoints."""
 
-import importlib
-import io
-import pickle
 import sys
 import warnings
-import zipfile
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-import cloudpickle
 import torch as th
 from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.save_util import save_to_pkl
+from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import check_for_correct_spaces, get_system_info
+from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_hodgeflow._files import atomic_write
+from sb3_hodgeflow import store
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.common import environment, normalization, saving
 from sb3_hodgeflow.learning import replay
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.store import PathOrFile, legacy
 
 Self = TypeVar("Self", bound="StoredAlgorithm")
 
-# What a checkpoint's archive holds beyond a model's.
-_BUFFER, _NORMALIZER = "replay_buffer.pkl", "vec_normalize.pkl"
+# Where SB3 keeps the tensors that belong to no network or optimiser.
+_VARIABLES = "pytorch_variables"
 
 
 class StoredAlgorithm(OffPolicyAlgorithm):
@@ -87,92 +86,162 @@ class StoredAlgorithm(OffPolicyAlgorithm):
         except MemoryError as error:
             raise MemoryError(f"A replay buffer of {size} steps does not fit in memory: lower buffer_size") from error
 
-    # Files
+    # Saving
 
-    def set_parameters(
-        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
-    ) -> None:
-        with saving.numpy_scalars_allowed():
-            super().set_parameters(load_path_or_dict, exact_match, device)
+    def _attributes(self) -> dict[str, Any]:
+        """What a file holds beside the networks and optimisers. ``load`` gives each back with ``setattr``."""
+        states, variables = self._get_torch_save_params()
+        left_out = {*self._excluded_save_params(), *(name.split(".")[0] for name in states + variables)}
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def save(
-        self, path: saving.PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+        self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
-        """Save as SB3 does. An earlier file stays whole until the new one is complete."""
-        with saving.open_for_saving(path, "zip") as file:
-            super().save(file, exclude, include)
+        """Save with SB3's arguments, as JSON and arrays. An earlier file stays whole until the new one is complete."""
+        attributes = {name: value for name, value in self._attributes().items() if name not in set(exclude or ())}
+        self._write(path, attributes | {name: vars(self)[name] for name in include or () if name in vars(self)})
 
     def _save_checkpoint(self, path: Path) -> None:
-        """A saved model, with the replay buffer and any ``VecNormalize`` as further members of its archive."""
-        self.save(model := io.BytesIO())
-        with zipfile.ZipFile(model) as saved, atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-            for name in saved.namelist():
-                archive.writestr(name, saved.read(name))
-            for name, value in ((_BUFFER, self.replay_buffer), (_NORMALIZER, self._vec_normalize_env)):
-                if value is not None:
-                    with archive.open(name, "w", force_zip64=True) as member:
-                        cloudpickle.dump(value, member, pickle.HIGHEST_PROTOCOL)
+        """A saved model, with the replay buffer and any ``VecNormalize``."""
+        others = {store.BUFFER: self.replay_buffer, store.NORMALIZER: self._vec_normalize_env}
+        self._write(path, self._attributes(), **{name: part for name, part in others.items() if part is not None})
+
+    def _write(self, path: PathOrFile, attributes: dict[str, Any], **others: Any) -> None:
+        _register_ours()
+        if hasattr(self, "_describe_meaning"):
+            attributes["_meaning"] = self._describe_meaning()
+        variables = {name: recursive_getattr(self, name) for name in self._get_torch_save_params()[1]}
+        store.write(path, "zip", {store.MODEL: attributes, **others}, {**self.get_parameters(), _VARIABLES: variables})
+
+    def save_replay_buffer(self, path: PathOrFile) -> None:
+        """Save as JSON and arrays, under the name that SB3 would use. An earlier file stays whole until the end."""
+        _register_ours()
+        store.write(path, "pkl", {store.BUFFER: self.replay_buffer})
+
+    # Loading
 
     @classmethod
     def load(
         cls: type[Self],
-        path: saving.PathOrFile,
+        path: PathOrFile,
         env: GymEnv | None = None,
         device: Any = "auto",
         custom_objects: dict[str, Any] | None = None,
         print_system_info: bool = False,
         force_reset: bool = True,
+        *,
+        trusted: bool = False,
         **kwargs: Any,
     ) -> Self:
-        """Load a trusted model or checkpoint: the format unpickles. Other keywords override the saved settings."""
-        header = saving.read_header(path)
-        saving.check_header(header, cls.algorithm_name)
-        # SB3 turns any keyword into an attribute, so a misspelt one would do nothing.
-        if unknown := saving.describe_unknown(kwargs, {*header, *cls._argument_names()} - {"policy"}, cls):
-            raise ValueError(f"{cls.__name__}.load() has no setting to override named {unknown}")
-        env = environment.make_if_id(env)
-        with saving.open_member(path, _NORMALIZER) as member:
-            if member is not None and env is not None:
-                env = normalization.restore(pickle.load(member), env)
-        with saving.numpy_scalars_allowed():
-            model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        """Load a model or a checkpoint, without running code from it. Other keywords override the saved settings.
+
+        :param trusted: needed only if the file holds a function or a class of your own that ``custom_objects`` does
+            not replace. Loading those runs code from the file
+        """
+        _register_ours()
+        replaced = {name: value for name, value in kwargs.items() if name != "policy_kwargs"} | (custom_objects or {})
+        with store.Archive(path, trusted) as archive:
+            if print_system_info:
+                print("== CURRENT SYSTEM INFO ==", get_system_info(False)[1], sep="\n")
+                print("== SAVED MODEL SYSTEM INFO ==", archive.system_info, sep="\n")
+            cls._check_header(archive.header(), kwargs)
+            saved, parameters = archive.attributes(replaced), archive.parameters()
+            buffer, normalizer = (
+                replaced[name] if name in replaced else archive.read(name) if name in archive else None
+                for name in (store.BUFFER, store.NORMALIZER)
+            )
+        if kwargs.get("policy_kwargs", saved["policy_kwargs"]) != saved["policy_kwargs"]:
+            raise ValueError(f"policy_kwargs cannot change at a load: the file has {saved['policy_kwargs']}")
+
+        filled_by, own_env = saved["n_envs"], saved.pop("env", None)
+        if env is not None:
+            env = environment.make_if_id(env)
+            env = cls._wrap_env(env if normalizer is None else normalization.restore(normalizer, env), saved["verbose"])
+            env = cls._fit_environment(env, saved)
+            check_for_correct_spaces(env, saved["observation_space"], saved["action_space"])
+            saved |= {"n_envs": env.num_envs} | ({"_last_obs": None} if force_reset else {})
+        elif isinstance(own_env, VecEnv):  # From `save(include=["env"])`. An ID there could name a module to import.
+            env = own_env
+
+        model = cls(policy=saved["policy_class"], env=env, device=device, _init_setup_model=False)  # type: ignore[call-arg]
+        for name, value in (saved | kwargs).items():
+            setattr(model, name, value)
+        model._setup_model()
+        for name, value in parameters.pop(_VARIABLES, {}).items():
+            if value is not None:
+                recursive_getattr(model, name).data = value.to(model.device)
+        model.set_parameters(parameters)
         model._apply_overrides(set(kwargs))
-        with saving.open_member(path, _BUFFER) as member:
-            if member is not None and model.n_envs == header["n_envs"]:
-                model.load_replay_buffer(member, truncate_last_traj=force_reset)
-            elif member is not None:
-                warnings.warn(
-                    f"The checkpoint's replay buffer is left out, because {header['n_envs']} environment(s) filled it "
-                    f"and the model now has {model.n_envs}",
-                    stacklevel=2,
-                )
+        if buffer is not None and model.n_envs == filled_by:
+            model._take_buffer(buffer, force_reset)
+        elif buffer is not None:
+            warnings.warn(
+                f"The checkpoint's replay buffer is left out, because {filled_by} environment(s) filled it "
+                f"and the model now has {model.n_envs}",
+                stacklevel=2,
+            )
         return model
+
+    @classmethod
+    def _check_header(cls, header: dict[str, Any], overrides: Iterable[str]) -> None:
+        saved_by = header.get("hodgeflow_algorithm")
+        if saved_by is None:
+            raise ValueError(
+                f"{cls.algorithm_name} cannot load this file: it was saved by an algorithm outside sb3_hodgeflow. "
+                "Load it with the class that saved it"
+            )
+        if saved_by != cls.algorithm_name:
+            raise ValueError(
+                f"{cls.algorithm_name} cannot load this file: it was saved by {saved_by}. Use {saved_by}.load()"
+            )
+        # SB3 turns any keyword into an attribute, so a misspelt one would do nothing.
+        if unknown := saving.describe_unknown(overrides, {*header, *cls._argument_names()} - {"policy"}, cls):
+            raise ValueError(f"{cls.__name__}.load() has no setting to override named {unknown}")
+
+    @classmethod
+    def _fit_environment(cls, env: VecEnv, saved: dict[str, Any]) -> VecEnv:
+        """The environment as a model with these attributes should see it."""
+        return env
 
     def _apply_overrides(self, names: set[str]) -> None:
         """Bring saved values up to date with the settings that ``load`` was given."""
 
-    def save_replay_buffer(self, path: saving.PathOrFile) -> None:
-        """Save as SB3 does. An earlier file stays whole until the new one is complete."""
-        with saving.open_for_saving(path, "pkl") as file:
-            save_to_pkl(file, self.replay_buffer, self.verbose)
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        parameters = load_path_or_dict
+        if not isinstance(parameters, dict):
+            with store.Archive(load_path_or_dict) as archive:
+                parameters = archive.parameters()
+            parameters.pop(_VARIABLES, None)
+        super().set_parameters(parameters, exact_match, device)
 
-    def load_replay_buffer(self, path: saving.PathOrFile, truncate_last_traj: bool = True) -> None:
-        """Load a trusted buffer: the format unpickles. The model's settings, such as γ and n, win.
+    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True, *, trusted: bool = False) -> None:
+        """Load a buffer, or a checkpoint's, without running code from it. The model's settings, such as γ and n, win.
 
         :param truncate_last_traj: pass ``False`` only if the environment is still in the episode that was
             running when the buffer was saved. Otherwise the next ``learn`` starts new episodes
+        :param trusted: needed only for a buffer of a class of your own. Loading that runs code from the file
         """
+        _register_ours()
+        self._take_buffer(store.read_object(path, store.BUFFER, trusted), truncate_last_traj)
+
+    def _take_buffer(self, buffer: Any, new_episodes: bool) -> None:
         own = self._ensure_buffer()
-        loaded = replay.adopt(saving.read_pickle(path), own, self._make_buffer)
+        loaded = replay.adopt(buffer, own, self._make_buffer)
         if isinstance(loaded, HerReplayBuffer):
             loaded.env = self.env
         loaded.device, loaded.handle_timeout_termination = self.device, own.handle_timeout_termination
         self.replay_buffer = loaded
         self._configure_buffer()
-        if truncate_last_traj:
+        if new_episodes:
             self._last_obs = None
 
 
-# Files of formats 1 and 2 name these modules.
-for _name in ("buffers", "extractors", "networks", "policies"):
-    sys.modules[f"sb3_hodgeflow.common.{_name}"] = importlib.import_module(f"sb3_hodgeflow.learning.{_name}")
+def _register_ours() -> None:
+    """Until each of these classes carries ``@stored`` itself."""
+    for path, name in legacy.OURS.items():
+        module, _, attribute = path.rpartition(".")
+        home = sys.modules.get(module) or sys.modules.get(module.replace(".common.", ".learning."))
+        if hasattr(home, attribute):
+            stored(name)(getattr(home, attribute))

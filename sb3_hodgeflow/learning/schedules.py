@@ -9,6 +9,13 @@ from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, Line
 from sb3_hodgeflow._checks import check_range
 
 _LARGEST = 1e30
+#: What RL Zoo makes of ``lin_<rate>``. It goes by name, because importing the Zoo patches Gymnasium.
+ZOO_SCHEDULE = "rl_zoo3.utils.SimpleLinearSchedule"
+
+
+def falling(rate: float) -> LinearSchedule:
+    """From ``rate`` to 0 over the run."""
+    return LinearSchedule(rate, 0.0, 1.0)
 
 
 def learning_rate_schedule(name: str, value: Any) -> Schedule:
@@ -19,6 +26,6 @@ def learning_rate_schedule(name: str, value: Any) -> Schedule:
         with suppress(ValueError):
             # YAML reads 1e-3 as text, and the Zoo converts only the names that it knows.
             rate = check_range(name, float(value.removeprefix("lin_")), 0, _LARGEST)
-            return LinearSchedule(rate, 0.0, 1.0) if value.startswith("lin_") else ConstantSchedule(rate)
+            return falling(rate) if value.startswith("lin_") else ConstantSchedule(rate)
         raise ValueError(f"{name} must be a number of at least 0, a schedule, or text like 'lin_3e-4', got {value!r}")
     return ConstantSchedule(check_range(name, value, 0, _LARGEST))

@@ -4,7 +4,6 @@ import signal
 import sys
 import time
 import warnings
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
@@ -81,10 +80,10 @@ def test_slow_writes_are_spaced_to_a_hundredth_of_the_run(path, monkeypatch):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL] if sys.platform == "linux" else [])
 def test_a_process_that_is_killed_in_an_update_or_a_write_leaves_a_whole_file(number, path):
     code = f"""
-import os, cloudpickle
+import os, numpy
 from sb3_hodgeflow.common import checkpoints
 from tests.helpers import make
-model, dump = make("HFPS", fused=False), cloudpickle.dump
+model, dump = make("HFPS", fused=False), numpy.lib.format.write_array
 def kill(*_):
     if model.num_timesteps == 16:
         os.kill(os.getpid(), {int(number)})
@@ -92,7 +91,7 @@ if {number == signal.SIGTERM}:  # Between the potential's step and the Q-network
     model.policy.potential_optimizer.register_step_post_hook(kill)
 else:
     checkpoints.INTERVAL, checkpoints._SHARE = 0, 1e9
-    cloudpickle.dump = lambda *args: (dump(*args), kill())
+    numpy.lib.format.write_array = lambda *args, **options: (dump(*args, **options), kill())
 model.learn(1000, checkpoint="run.zip")
 """
     assert python("-c", code, cwd=path.parent, check=False).returncode == -number
@@ -201,10 +200,8 @@ def test_mistakes_are_told_at_once(path):
     with pytest.warns(UserWarning, match="left out"):
         assert HFPS.load(path, make_vec_env(Noise, 2)).replay_buffer.size() == 0
 
-    with zipfile.ZipFile(path) as archive:
-        buffer = archive.read("replay_buffer.pkl")
     rows = model.replay_buffer.observations[:12].tobytes()
-    assert rows in buffer
+    assert rows in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(rows, bytes(len(rows))))
     with pytest.raises(ValueError, match="damaged"):
         HFPS.load(path)

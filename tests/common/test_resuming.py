@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -217,11 +218,11 @@ def test_foreign_and_newer_files(tmp_path):
     model.save(path)
     with pytest.raises(ValueError, match=r"Use HFPS\.load"):
         DoubleDQN.load(path)
-    model.hodgeflow_format_version = model.replay_buffer.format_version = 99
-    with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
-        reload(model)
-    with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
-        copy_buffer(model, make("HFPS"))
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("format", "99")
+    for load in (HFPS.load, model.load_replay_buffer):
+        with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
+            load(path)
     DQN("MlpPolicy", Noise(), buffer_size=1).save(path)
     with pytest.raises(ValueError, match="outside sb3_hodgeflow"):
         HFPS.load(path)
@@ -277,13 +278,13 @@ def format_2_model():
 def test_numpy_numbers_in_an_optimiser_load(name):
     numbers = {"optimizer_kwargs": {"eps": np.float32(1e-5)}}
     model = make(name, learning_rate=lambda left: 1e-3 * np.cos(1 - left), policy_kwargs=numbers).learn(20)
-    assert_same(snapshot(reload(model)), snapshot(model))
+    assert_same(snapshot(reload(model, trusted=True)), snapshot(model))
 
 
 def test_a_file_that_was_saved_with_a_numpy_learning_rate_opens():
     """Release 0.1.0 wrote it, after 20 steps with the rate 1e-3 cos(1 − left), and could not open it."""
     path = FIXTURES / "HFPS-1-numpy-rate.zip"
-    model = HFPS.load(path, device="cpu")
+    model = HFPS.load(path, device="cpu", learning_rate=0.0)
     assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(1e-3 * np.cos(1))
     other = make("HFPS", Counter())
     other.set_parameters(str(path))
