@@ -41,11 +41,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--n-steps", type=float, default=20_000, metavar="N", help="steps to run (default: 20000)")
     add_environment_flags(parser)
 
-    models = parser.add_argument_group("saved models", "Loading these unpickles them: use only files that you trust.")
+    models = parser.add_argument_group("saved models", "Loading a model of SB3's own runs code from its file.")
     models.add_argument("--policy", metavar="MODEL.zip", help="act with this model (default: random actions)")
     models.add_argument("--algo", choices=sorted(_ALGORITHMS), metavar="NAME", help="its algorithm, as in RL Zoo")
     models.add_argument("--replay-buffer", metavar="FILE.pkl", help="the buffer of the model that is SOURCE")
     models.add_argument("--vec-normalize", metavar="FILE.pkl", help="the statistics that the model was trained with")
+    models.add_argument("--trusted", action="store_true", help="let a function or class of your own in these files run")
 
     add_log_flags(parser)
 
@@ -114,19 +115,20 @@ def _load_model(path: str, args: argparse.Namespace) -> Any:
     for name in (path, args.replay_buffer, args.vec_normalize):
         if name and not Path(name).is_file():
             raise FileNotFoundError(f"there is no file {name!r}")
-    from stable_baselines3.common.save_util import load_from_pkl
+    from sb3_hodgeflow import store
 
     module, name = _ALGORITHMS[args.algo]
     loading = path
     try:
-        model = getattr(importlib.import_module(module), name).load(path, device="cpu")
+        trust = {"trusted": args.trusted} if module.startswith("sb3_hodgeflow") else {}
+        model = getattr(importlib.import_module(module), name).load(path, device="cpu", **trust)
         # These are only read, so the model needs no environment to match them.
         if loading := args.replay_buffer:
-            model.replay_buffer = load_from_pkl(loading)
+            model.replay_buffer = store.read_object(loading, store.BUFFER, args.trusted)
             if model.replay_buffer.observation_space.shape != model.observation_space.shape:
                 raise ValueError("its observations are not those of the model")
         if loading := args.vec_normalize:
-            model._vec_normalize_env = load_from_pkl(loading)
+            model._vec_normalize_env = store.read_object(loading, store.NORMALIZER, args.trusted)
             model._vec_normalize_env.normalize_obs(model.observation_space.sample())
     except Exception as error:  # Unpickling the wrong file can raise anything.
         raise ValueError(f"cannot load {loading} for --algo {args.algo}: {type(error).__name__}: {error}") from error

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import sb3_hodgeflow
 from sb3_hodgeflow._algorithms import ALGORITHMS
-from sb3_hodgeflow.common.saving import read_header
+from sb3_hodgeflow.store import read_header
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL.zip", help="a model or checkpoint that you trust: loading unpickles it")
+    parser.add_argument("model", metavar="MODEL.zip", help="a saved model or a checkpoint")
     parser.add_argument("file", type=Path, metavar="FILE", help="its name ends in .py or .onnx")
+    parser.add_argument("--trusted", action="store_true", help="let a function or class of your own in the model run")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -23,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"{args.model} was not saved by one of sb3_hodgeflow's algorithms, so it cannot be exported")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # The model may use classes of the user's own.
-    model = getattr(sb3_hodgeflow, algorithm).load(args.model, device="cpu")
+    model = getattr(sb3_hodgeflow, algorithm).load(args.model, device="cpu", trusted=args.trusted)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         model.export(args.file)

@@ -29,12 +29,12 @@ class Trust:
     @property
     def granted(self) -> bool:
         # The variable is for programs that call `load` themselves, such as RL Zoo.
-        return self.given or os.environ.get("HODGEFLOW_TRUSTED") == "1"
+        return self.given or os.environ.get("SB3_HODGEFLOW_TRUSTED") == "1"
 
     def refusal(self, name: str) -> UntrustedError:
         return UntrustedError(
             f"{self._holds(name)}, and loading that runs code from the file. If you trust the file, pass "
-            f"{option('trusted', True)} (under RL Zoo, set the variable HODGEFLOW_TRUSTED=1){self._or_replace()}"
+            f"{option('trusted', True)} (under RL Zoo, set the variable SB3_HODGEFLOW_TRUSTED=1){self._or_replace()}"
         )
 
     def check_python(self, name: str) -> None:

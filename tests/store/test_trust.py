@@ -114,7 +114,7 @@ def test_a_users_schedule_is_named_and_has_three_ways_in(age, monkeypatch):
         HFPS.load(elsewhere, trusted=True)
     if age == "new" or sys.version_info[:2] == (3, 11):
         assert HFPS.load("model.zip", trusted=True).lr_schedule(0.5) == 0.0025
-        monkeypatch.setenv("HODGEFLOW_TRUSTED", "1")
+        monkeypatch.setenv("SB3_HODGEFLOW_TRUSTED", "1")
         assert HFPS.load("model.zip").lr_schedule(0.5) == 0.0025
 
 
