@@ -159,10 +159,9 @@ class Log:
         """
         steps, found = self.steps, []
         if sample_time and self.sample_time and abs(self.sample_time / sample_time - 1) > 0.05:
-            fix = f"Read it with {option('sample_time', sample_time)}" if sample_time > self.sample_time else ""
             raise ValueError(
                 f"{self.source} has a step every {self.sample_time:g} s, and the environment every {sample_time:g} s. "
-                + (fix or "Export the log at the environment's interval")
+                f"Export the log at that interval, or resample a finer one with {option('sample_time', sample_time)}"
             )
         for role, logged, values, wanted, space in (
             ("observation", self.observation_columns, steps.observations, observation_columns, observation_space),

@@ -47,6 +47,11 @@ def names_a_set_point(name: str) -> bool:
     return bool(_SET_POINT.search(words_of(name)))
 
 
+def tag_of(words: str) -> str:
+    """``tic 101`` for ``tic 101 pv``: a name's words without those that mark a set point or a reading."""
+    return " ".join(_READING.sub("", _SET_POINT.sub("", words)).split())
+
+
 def pairs_by_name(columns: Sequence[Column]) -> tuple[Pair, ...]:
     """Pair each column that is named as a set point with the one reading that its name and unit fit best.
 
@@ -71,7 +76,7 @@ def pairs_by_name(columns: Sequence[Column]) -> tuple[Pair, ...]:
 
 def _parse(column: Column) -> _Name:
     text = words_of(column.name)
-    parts = _READING.sub("", _SET_POINT.sub("", text)).split()
+    parts = tag_of(text).split()
     return _Name(
         words=frozenset(part for part in parts if not part.isdecimal()) - {"observation", "obs"},
         numbers=frozenset(int(part) for part in parts if part.isdecimal()),

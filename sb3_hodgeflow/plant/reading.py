@@ -1,25 +1,29 @@
 """``read_log``: choose the reader for a source."""
 
+import codecs
 import importlib.util
 import os
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sb3_hodgeflow._checks import check_choice
+from sb3_hodgeflow._checks import check_choice, check_range
+from sb3_hodgeflow._options import option, role_option
 from sb3_hodgeflow.plant.arrays import read_arrays, read_hdf5, read_minari, read_npz
 from sb3_hodgeflow.plant.log import Log
 from sb3_hodgeflow.plant.tables import files
 from sb3_hodgeflow.plant.tables.reading import read_table
+from sb3_hodgeflow.plant.tables.sampling import agreed_sample_time
 
 _ARRAYS = {".npz": read_npz, ".h5": read_hdf5, ".hdf5": read_hdf5}
-_TEXT = (".csv", ".tsv", ".txt", ".dat", ".log", ".gz", ".bz2", ".xz", ".zip")
-_SUFFIXES = (*_ARRAYS, *_TEXT, *files.WORKBOOKS, *files.PARQUET)
+_TEXT = (".csv", ".tsv", ".txt", ".dat", ".log", ".lvm", ".gz", ".bz2", ".xz", ".zip")
+_SUFFIXES = (*_ARRAYS, *_TEXT, *files.WORKBOOKS, *files.PARQUET, ".mat")
 
 
 def read_log(
@@ -30,18 +34,24 @@ def read_log(
     decimal: str | None = None,
     sheet: str | None = None,
     missing: Any = None,
+    encoding: str | None = None,
+    sample_time: float | None = None,
+    actions_on_arrival: bool = False,
 ) -> Log:
-    """Read a log. Nothing is filled in, and ``log.warnings`` lists whatever was dropped, shifted or guessed.
+    """Read a log. No bad reading is filled in, and ``log.warnings`` lists whatever was dropped, held or guessed.
 
-    :param source: a table with a row per step, as a DataFrame, a text file (compressed or not), a workbook or a
-        Parquet file; the D4RL layout, as a dictionary or an ``.npz`` or HDF5 file; a Minari dataset, its ID or its
-        folder; or a ``Log``, which is returned as it is
+    :param source: a table with a row per step, as a DataFrame, a text file (compressed or not), a workbook, or a
+        Parquet or MATLAB file; the D4RL layout, as a dictionary or an ``.npz`` or HDF5 file; a Minari dataset, its ID
+        or its folder; or a ``Log``, which is returned as it is
     :param columns: for a table, maps any of the roles ``observation``, ``action``, ``reward``, ``terminated``,
-        ``truncated``, ``episode``, ``time`` and ``ignore`` to a column, a list of columns or ``None``
+        ``truncated``, ``episode``, ``time``, ``mode``, ``quality`` and ``ignore`` to a column, a list or ``None``
     :param separator: a text file's separator, if it should not be worked out
     :param decimal: a table's decimal mark, ``"."`` or ``","``, if it should not be worked out
     :param sheet: a workbook's sheet. The default is the largest
     :param missing: a number or word, or a list of them, that stands for a bad reading in a table
+    :param encoding: a text file's, such as ``"cp1251"``, if it is neither Unicode nor Windows-1252
+    :param sample_time: the seconds from one step to the next. A table whose times say otherwise is resampled
+    :param actions_on_arrival: whether a table's row holds the action, and any reward, of the step that led to it
     :raises ValueError: if the source cannot be read or is ambiguous. The message names the cause
     """
     if isinstance(source, str | os.PathLike):
@@ -49,23 +59,41 @@ def read_log(
     suffix = source.suffix.lower() if isinstance(source, Path) else None
     if columns is not None and not isinstance(columns, Mapping):
         raise ValueError(f"columns maps roles to names, as in {{'action': 'valve'}}, got {columns!r}")
-    if sheet is not None and suffix not in files.WORKBOOKS:
-        raise ValueError("sheet applies only to a workbook")
-    if not (isinstance(source, pd.DataFrame) or (suffix is not None and suffix not in _ARRAYS)):
-        if columns or separator or decimal or missing is not None:
-            raise ValueError("columns, separator, decimal and missing apply only to a DataFrame or a table's file")
-        return _read_other(source)
+    is_table = isinstance(source, pd.DataFrame) or (suffix is not None and suffix not in _ARRAYS)
+    is_text = is_table and suffix not in (None, *files.WORKBOOKS, *files.PARQUET, ".mat")
+    for name, is_given, applies, where in (
+        (role_option(next(iter(columns or [""])), "..."), columns, is_table, "a table"),
+        (option("sheet"), sheet is not None, suffix in files.WORKBOOKS, "a workbook"),
+        (option("encoding"), encoding is not None, is_text, "a text file"),
+        (option("separator"), separator, is_table, "a table"),
+        (option("decimal"), decimal, is_table, "a table"),
+        (option("missing"), missing is not None, is_table, "a table"),
+        (option("actions_on_arrival"), actions_on_arrival, is_table, "a table"),
+    ):
+        if is_given and not applies:
+            raise ValueError(f"{name} applies only to {where}")
+    if sample_time is not None:
+        sample_time = check_range(option("sample_time").rstrip("="), sample_time, 0, 1e9, open_low=True)
+    if not is_table:
+        log = _read_other(source)
+        seconds = agreed_sample_time(log.source, log.sample_time, sample_time)
+        return log if seconds == log.sample_time else replace(log, sample_time=seconds)
     if decimal is not None:
         check_choice("decimal", decimal, ".,")
+    try:
+        encoding = encoding and codecs.lookup(encoding).name
+    except (LookupError, TypeError):
+        raise ValueError(f"{option('encoding', encoding)} is unknown. Examples are cp1251, gbk and shift_jis") from None
     if isinstance(source, pd.DataFrame):
         table = files.from_frame(source, "the DataFrame", decimal)
+    elif is_text:
+        table = files.from_text(source, separator, decimal, encoding)
     elif suffix in files.WORKBOOKS:
         table = files.from_workbook(source, sheet, decimal)
-    elif suffix in files.PARQUET:
-        table = files.from_parquet(source, decimal)
     else:
-        table = files.from_text(source, separator, decimal)
-    return read_table(table, columns or {}, [] if missing is None else np.ravel(missing).tolist())
+        table = files.from_matlab(source) if suffix == ".mat" else files.from_parquet(source, decimal)
+    bad_values = [] if missing is None else np.ravel(missing).tolist()
+    return read_table(table, columns or {}, bad_values, sample_time, actions_on_arrival)
 
 
 def _read_other(source: Any) -> Log:

@@ -12,6 +12,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_hodgeflow._options import option
+
 _FLAT = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 FEW_VALUES = 16
 _FEW_WHOLE_VALUES = 32
@@ -89,8 +91,17 @@ def find_column(name: str, columns: Sequence[Column], kind: str = "column") -> i
     if not found:
         simple = {plain(title): title for title in titles}
         nearest = "".join(f" The nearest is {simple[n]!r}." for n in difflib.get_close_matches(plain(name), simple, 1))
-        raise ValueError(f"there is no {kind} {name!r}.{nearest} There are {listed(columns) or 'none'}")
+        raise ValueError(
+            f"there is no {kind} {name!r}.{nearest} There are {listed(columns) or 'none'}{encoding_hint(titles)}"
+        )
     return found[0]
+
+
+def encoding_hint(names: Sequence[str]) -> str:
+    """For the end of a message, if the names look as another code page does when it is read as Windows-1252."""
+    if not any(re.search("[\x80-\xff]{3}|\ufffd", name) for name in names):
+        return ""
+    return f". If these names are garbled, give the file's encoding, such as {option('encoding', 'cp1251')}"
 
 
 def listed(columns: Sequence[Column]) -> str:

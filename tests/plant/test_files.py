@@ -147,10 +147,10 @@ def test_cells_that_hold_vectors():
     ("content", "message"),
     [
         (CLEAN.replace("True", "maybe"), "row 4, column 'done' holds 'maybe'"),
-        ("Title\n\n" + EUROPEAN.replace("5,5", "5.5"), "row 8, column 'höhe' holds '5.5'.*--decimal"),
+        ("Title\n\n" + EUROPEAN.replace("5,5", "5.5"), "row 8, column 'höhe' holds '5.5'.*decimal="),
         (CLEAN.replace("5.5", "5,5"), "row 6 of log.csv has more cells"),
         (CLEAN.replace("step", "höhe"), "two columns named 'höhe'"),
-        ("x\ty\n1,234\t5\n987\t6\n", "'1,234' in log.csv is ambiguous.*--decimal"),
+        ("x\ty\n1,234\t5\n987\t6\n", "'1,234' in log.csv is ambiguous.*decimal="),
         ("x,action\n", "no rows"),
         ("action,reward\n1,2\n", "left to be the observation"),
         ("x,y\n" + "".join(f"{i} {'m' * (1 + i % 2)},1\n" for i in range(30)), "one unit in the whole column"),

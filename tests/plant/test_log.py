@@ -204,7 +204,7 @@ def test_a_recorded_log_keeps_names_units_and_sample_time(tmp_path):
     log = record("hodgeflow/Heater-v0", PIController(), 30, seed=0)
     log.to_csv(tmp_path / "log.csv")
     assert (log.sample_time, log.units["valve [%]"], read_log(tmp_path / "log.csv")) == (10, "%", log)
-    with pytest.raises(ValueError, match=r"every 2 s, and the environment every 10 s. Read it with sample_time=10"):
+    with pytest.raises(ValueError, match=r"every 2 s, and the environment every 10 s.* with sample_time=10"):
         replace(log, sample_time=2).matched_to(Heater())
 
 

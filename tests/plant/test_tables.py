@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from sb3_hodgeflow import diagnose, read_log
+from sb3_hodgeflow._options import on_command_line
 
 
 def roles(columns=None, **data):
@@ -49,9 +50,11 @@ def test_options_override_the_roles():
             roles(options, **data)
 
 
-def test_an_unknown_action_gets_the_flag_to_pass(tank):
-    (warning,) = read_log(tank.rename(columns={"action": "Ventil 1"})).warnings
-    assert "Likely ones: 'Ventil 1'. To choose, pass --action 'Ventil 1' or columns={'action': 'Ventil 1'}" in warning
+def test_an_unknown_action_gets_the_option_to_pass(tank):
+    table = tank.rename(columns={"action": "Ventil 1"})
+    assert "Likely ones: 'Ventil 1'. To choose, pass columns={'action': 'Ventil 1'}." in read_log(table).warnings[0]
+    with on_command_line():
+        assert "pass --action 'Ventil 1'." in read_log(table).warnings[0]
 
 
 def test_one_off_columns_and_remarks_are_left_out(read, tank, is_tank):
@@ -107,7 +110,7 @@ def test_units_of_an_unknown_name_that_write_in_no_order_are_pointed_out():
         levels[unit] = 0.9 * levels[unit] + rng.normal()
         rows.append((unit, levels[unit], rng.integers(2)))
     (warning,) = read_log(pd.DataFrame(rows, columns=["Kessel", "level", "action"])).warnings
-    assert "pass --episode Kessel" in warning
+    assert "pass columns={'episode': 'Kessel'}" in warning
 
 
 def test_a_label_that_may_be_misspelt_is_pointed_out():
@@ -183,7 +186,7 @@ def test_rows_out_of_order_or_logged_twice(tank, is_tank):
     assert sorted(e.rewards.tolist() for e in read_log(shuffled).episodes) == sorted(
         rows["reward"].tolist()[:-1] for _, rows in tank.groupby("episode")
     )
-    with pytest.raises(ValueError, match=r"runs backwards.*--episode"):
+    with pytest.raises(ValueError, match=r"runs backwards.*'episode'"):
         read_log(shuffled.drop(columns="episode"))
 
 

@@ -1,6 +1,6 @@
 """Tables with a row per step.
 
-``files`` and ``header`` find the table, and ``table``, ``cells`` and ``dates`` hold and read its values. ``tidy``
-removes what is no data. ``names``, ``roles`` and ``patterns`` say what each column is. ``order`` and ``episodes`` line
-the rows up, and ``reading`` makes the log.
+``files``, ``workbooks``, ``loggers`` and ``header`` find the table, and ``table``, ``cells`` and ``dates`` hold and
+read its values. ``tidy`` removes what is no data. ``names``, ``roles``, ``loops`` and ``patterns`` say what each column
+is. ``order``, ``sampling`` and ``episodes`` line the rows up, and ``reading`` makes the log.
 """

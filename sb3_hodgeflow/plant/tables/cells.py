@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from sb3_hodgeflow._options import option
 from sb3_hodgeflow.plant.signals import FEW_VALUES
 from sb3_hodgeflow.plant.tables import dates
 
@@ -42,7 +43,7 @@ def decimal_mark(source: str, cells: Iterable[str], point_may_group: bool = Fals
     if unclear:
         raise ValueError(
             f"{unclear[0]!r} in {source} is ambiguous: its mark may start decimals or group thousands. "
-            "Give the decimal mark, with --decimal or decimal="
+            f"Give the decimal mark, with {option('decimal')}"
         )
     return "."
 
@@ -99,8 +100,23 @@ class Cells:
     is_dated: bool = False  # whether the source had dates as such, which are now seconds in `numbers`
     is_categorical: bool = False
 
+    @classmethod
+    def of_times(cls, name: str, seconds: np.ndarray) -> "Cells":
+        nothing = pd.Categorical.from_codes(np.full(len(seconds), -1), pd.Index([], dtype="string[pyarrow]"))
+        return cls(name, seconds, nothing, is_dated=True)
+
     def take(self, rows: np.ndarray) -> "Cells":
-        return replace(self, numbers=self.numbers[rows], words=self.words[rows].remove_unused_categories())
+        """The cells at these positions, and an empty one for −1."""
+        words = self.words.take(rows, allow_fill=True).remove_unused_categories()
+        return replace(self, numbers=np.where(rows < 0, np.nan, self.numbers[rows]), words=words)
+
+    def spoilt(self, rows: np.ndarray) -> "Cells":
+        """With a bad reading in the marked rows. Unlike an empty cell, that never stands for the value before."""
+        if not rows.any():
+            return self
+        words = self.words.set_categories(self.words.categories.union(["bad"], sort=False)).copy()
+        words[rows] = "bad"
+        return replace(self, numbers=np.where(rows, np.nan, self.numbers), words=words.remove_unused_categories())
 
     def for_words(self, values: np.ndarray, otherwise: float) -> np.ndarray:
         """Spread a value for each distinct word over the rows."""
@@ -123,6 +139,10 @@ class Cells:
     @property
     def has_number(self) -> np.ndarray:
         return np.isfinite(self.numbers)
+
+    @property
+    def written(self) -> np.ndarray:
+        return self.has_number | self.has_word
 
     @cached_property
     def holds_dates(self) -> bool:

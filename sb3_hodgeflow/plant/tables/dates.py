@@ -6,7 +6,12 @@ import warnings
 import numpy as np
 import pandas as pd
 
-DAY = 86_400
+HOUR, DAY = 3600, 86_400
+# One for each rule by which many plants' clocks change.
+_ZONES = (
+    *("Europe/Berlin", "Europe/London", "Europe/Athens", "America/New_York", "America/Santiago"),
+    *("Australia/Sydney", "Pacific/Auckland", "Asia/Jerusalem", "Africa/Cairo"),
+)
 _AFTER_HOUR = (
     r":(\d{2})(?::(\d{2}(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
     r"\s*(?:z|utc|gmt|[a-z]{1,3}t)?\s*(?:([-+]\d\d):?(\d\d)?)?"
@@ -15,6 +20,7 @@ _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]
 _DAY = (
     rf"\d{{1,4}}([-/.] ?)\d{{1,2}}\1\d{{1,4}}\.?|\d{{1,4}}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH}(?:[-/, ]*\d{{1,4}})?"
     rf"|{_MONTH}[-/ ]\d{{1,2}}(?:st|nd|rd|th)?(?:[-/, ]+\d{{2,4}})?|\d{{8}}(?=[t_ ]\d)|\d+ days?|\d{{4}}年\d+月\d+日"
+    r"|\d\d/\d\d(?= +\d+:)"
 )
 DATE = re.compile(
     rf"(?:[a-z]{{2,9}}\.?,? )?(?:{_DAY})(?:[ t_,:].*)?|\d{{1,3}}{_AFTER_HOUR}(?: .*\d{{4}})?", re.IGNORECASE
@@ -80,8 +86,37 @@ def _days(text: pd.Series) -> list[np.ndarray]:
     text = text.str.replace("[年月]", "-", regex=True).str.replace("日", "")
     for pattern, english in _GERMAN.items():
         text = text.str.replace(pattern, english, regex=True)
+    if text.str.fullmatch(r"\d\d/\d\d").all():  # A simulation has no year, and may have a 29 February.
+        return [_read(text + f"/{year}", format=f"{day}/%Y") for day in ("%m/%d", "%d/%m") for year in (2001, 2000)]
     orders = ({"dayfirst": False}, {"dayfirst": True}, {"yearfirst": True})
     return [np.where(np.isnan(given), _read(text, format="mixed", **order), given) for order in orders]
+
+
+def without_clock_changes(times: np.ndarray, tags: np.ndarray | None = None) -> np.ndarray:
+    """Undo the changes to and from summer time, if some zone's rule makes the steps more even. Else ``times`` itself.
+
+    :param tags: which series each row belongs to, if there are several
+    """
+    groups = np.zeros(len(times)) if tags is None else tags
+
+    def steps_of(seconds: np.ndarray) -> np.ndarray:
+        return pd.Series(seconds).groupby(groups).diff().dropna().to_numpy()
+
+    steps = steps_of(times)
+    if not len(steps) or not np.any(np.abs(np.abs(steps - (usual := np.median(steps))) - HOUR) < HOUR / 2):
+        return times
+    if usual < 0:
+        return without_clock_changes(times[::-1], groups[::-1])[::-1]
+    if not 0 < np.nanmin(times) <= np.nanmax(times) < 4e9:
+        return times
+    local = pd.to_datetime(pd.Series(times), unit="s")
+    is_repeat = (times <= pd.Series(times).groupby(groups).cummax().groupby(groups).shift()).to_numpy()
+    readings = [times] + [
+        as_seconds(local.dt.tz_localize(zone, ambiguous=~is_repeat, nonexistent="NaT")) for zone in _ZONES
+    ]
+    possible = [seconds for seconds in readings if np.isnan(seconds).sum() == np.isnan(times).sum()]
+    unevenness = [np.minimum(np.abs(steps_of(seconds) - usual), HOUR).sum() for seconds in possible]
+    return possible[int(np.argmin(unevenness))] if min(unevenness) < unevenness[0] - HOUR / 4 else times
 
 
 def from_digits(numbers: np.ndarray) -> np.ndarray:

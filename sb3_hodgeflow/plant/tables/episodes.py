@@ -5,23 +5,19 @@ import pandas as pd
 
 from sb3_hodgeflow.plant.signals import Column
 from sb3_hodgeflow.plant.steps import all_finite, starts_after
-from sb3_hodgeflow.plant.tables import order, patterns
+from sb3_hodgeflow.plant.tables import order, patterns, sampling
 from sb3_hodgeflow.plant.tables.roles import Roles
 from sb3_hodgeflow.plant.tables.table import Table
 
 Values = tuple[Column, np.ndarray]
 
 
-def line_up(table: Table, roles: Roles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Order the rows. Returns those that start an episode, those after a gap, and the termination flags."""
-    patterns.find_timestamps(table, roles)
-    clocks = order.read_clocks(table, roles["time"])
-    patterns.find_units(table, roles, order.finest(clocks))
-    episodes = order.episode_numbers(table, roles["episode"])
-    rows = order.arrange(table, episodes, clocks)
-    table.keep(rows)
-    episodes, clocks = episodes[rows], {name: times[rows] for name, times in clocks.items()}
+def line_up(table: Table, roles: Roles, sample_time: float | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Leave the table a row for each step, in order, and give it its sample time.
 
+    Returns the rows that start an episode, those after a gap, and the termination flags.
+    """
+    episodes, clocks = _one_row_a_step(table, roles, sample_time)
     terminated, truncated = (_flags(table, roles[role]) for role in ("terminated", "truncated"))
     if any("done" in name.casefold() for name in roles["terminated"]):
         terminated[truncated == 1] = 0
@@ -46,7 +42,32 @@ def line_up(table: Table, roles: Roles) -> tuple[np.ndarray, np.ndarray, np.ndar
     patterns.find_counters(table, roles, starts)
     clocks |= order.read_clocks(table, [name for name in roles["time"] if name not in known])
     restarts, cuts = order.breaks(table, roles, clocks, starts)
-    return starts | restarts, cuts | np.isnan(episodes), terminated
+    starts, cuts = starts | restarts, cuts | np.isnan(episodes)
+    table.sample_time = sampling.sample_time_of(table, sampling.in_seconds(table, clocks), starts | cuts, sample_time)
+    return starts, cuts, terminated
+
+
+def _one_row_a_step(table: Table, roles: Roles, sample_time: float | None) -> tuple[np.ndarray, order.Clocks]:
+    """Returns each row's episode, and the clocks."""
+    patterns.find_timestamps(table, roles)
+    clocks = order.read_clocks(table, roles["time"])
+    patterns.find_units(table, roles, order.finest(clocks))
+    episodes = order.episode_numbers(table, roles["episode"])
+
+    def keep(rows: np.ndarray) -> np.ndarray:
+        table.keep(rows)
+        clocks.update({name: times[rows] for name, times in clocks.items()})
+        return episodes[rows]
+
+    episodes = keep(order.arrange(table, episodes, clocks))
+    on_change = bool(clocks) and sampling.is_on_change(table, roles)
+    if not on_change and (times := order.finest(clocks)) is not None:
+        episodes = keep(sampling.without_events(table, roles, times))
+    clock = sampling.in_seconds(table, clocks)
+    if on_change or (clock and sampling.needs_grid(roles, clock, sample_time)):
+        clocks = sampling.put_on_grid(table, roles, clock, sample_time, on_change)
+        episodes = np.zeros(len(table.rows))
+    return episodes, clocks
 
 
 def _flags(table: Table, columns: list[str]) -> np.ndarray:
@@ -75,14 +96,40 @@ def _starts_shown_by_blanks(table: Table, roles: Roles, acts: np.ndarray) -> np.
 
 
 def shift_outcomes(
-    table: Table, found: dict[str, list[Values]], starts: np.ndarray, cuts: np.ndarray, terminated: np.ndarray
-) -> None:
-    """Move actions, rewards and flags up a row, in place, if each is on the row that it led to."""
+    table: Table,
+    found: dict[str, list[Values]],
+    starts: np.ndarray,
+    cuts: np.ndarray,
+    terminated: np.ndarray,
+    on_arrival: bool,
+) -> list[str]:
+    """Move actions, rewards and flags up a row, in place, if each is on the row that it led to. Returns those roles.
+
+    :param on_arrival: whether the user says so. Otherwise the empty cells have to show it
+    """
+    late = ["action", "reward"] if on_arrival else _late_roles(found, starts)
+    why = "" if on_arrival else "each episode starts without a value and ends with one, so "
+    for role in late:
+        terminated[starts & np.isnan(terminated)] = 0
+        for column, values in found[role]:
+            values[:] = np.where(np.roll(starts | cuts, -1), np.nan, np.roll(values, -1))
+            table.notes.append(
+                f"Column {column.name!r} is moved up a row: {why}each {role} is on the row that it led to."
+            )
+    # A flag on the row of the final observation belongs to the step that led there.
+    is_step = all_finite([values for _, values in found["action"] + found["reward"]], len(starts))
+    arrives = np.flatnonzero(((terminated == 1) & ~is_step & ~starts & ~cuts)[1:])
+    if np.sum((terminated == 1) & is_step) < len(arrives):
+        terminated[arrives] = 1
+    return late
+
+
+def _late_roles(found: dict[str, list[Values]], starts: np.ndarray) -> list[str]:
     n = len(starts)
     seen, acts, paid = (all_finite([v for _, v in found[role]], n) for role in ("observation", "action", "reward"))
     first, last = starts & seen & ~np.roll(starts, -1), np.roll(starts, -1) & seen & ~starts
     if not first.any() or not last.any():
-        return
+        return []
 
     def is_late(present: np.ndarray) -> bool:
         return bool(
@@ -92,18 +139,5 @@ def shift_outcomes(
     # A first reward of 0 holds the place of a blank, if the last reward comes with no action.
     placeholders = [first & (values == 0) & (acts[last].mean() <= 0.2) for _, values in found["reward"]]
     late = ["reward"] if placeholders and is_late(paid & ~placeholders[0]) else []
-    if is_late(acts) and (first.sum() > 1 or late):  # One blank action may just be missing.
-        late.insert(0, "action")
-    for role in late:
-        terminated[first & np.isnan(terminated)] = 0
-        for column, values in found[role]:
-            values[:] = np.where(np.roll(starts | cuts, -1), np.nan, np.roll(values, -1))
-            table.notes.append(
-                f"Column {column.name!r} is moved up a row: each episode starts without a value and ends with one, "
-                f"so each {role} is on the row that it led to."
-            )
-    # A flag on the row of the final observation belongs to the step that led there.
-    is_step = all_finite([values for _, values in found["action"] + found["reward"]], n)
-    arrives = np.flatnonzero(((terminated == 1) & ~is_step & ~starts & ~cuts)[1:])
-    if np.sum((terminated == 1) & is_step) < len(arrives):
-        terminated[arrives] = 1
+    # One blank action may just be missing.
+    return ["action", *late] if is_late(acts) and (first.sum() > 1 or late) else late

@@ -1,4 +1,4 @@
-"""Get the table out of a text file, a workbook, a Parquet file or a DataFrame."""
+"""Get the table out of a text file, a workbook, a Parquet or MATLAB file, or a DataFrame."""
 
 import csv
 import io
@@ -7,19 +7,25 @@ import re
 import tarfile
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 from bs4 import UnicodeDammit
 from pandas.io.common import get_handle
 
-from sb3_hodgeflow.plant.limits import check_bytes, check_size
+from sb3_hodgeflow._options import option
+from sb3_hodgeflow.plant.limits import MAX_CELLS, check_bytes, check_size
+from sb3_hodgeflow.plant.tables import loggers
 from sb3_hodgeflow.plant.tables.cells import decimal_mark
 from sb3_hodgeflow.plant.tables.header import SAMPLE_ROWS, SEARCHED_ROWS, Heading, Sample, is_value, long_title
 from sb3_hodgeflow.plant.tables.table import Table, make_table
+from sb3_hodgeflow.plant.tables.workbooks import check_workbook
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
@@ -90,15 +96,54 @@ def from_parquet(path: Path, decimal: str | None) -> Table:
     return from_frame(frame, path.name, decimal)
 
 
+def from_matlab(path: Path) -> Table:
+    """Vectors of the commonest length are the columns, also in a struct. ``Ts`` or ``dt`` is the sample time."""
+    from scipy.io import matlab
+
+    def arrays(variables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+        for name, value in variables.items():
+            if isinstance(value, dict):
+                yield from arrays(value, f"{prefix}{name}.")
+            elif not name.startswith("__"):
+                array = np.asarray(value, object if isinstance(value, list) else None)
+                yield prefix + name, array.T if array.ndim == 2 and len(array) < len(array.T) else array
+
+    check_bytes(path.name, path.stat().st_size)
+    try:
+        n_cells = sum(int(np.prod(shape)) for _, shape, _ in matlab.whosmat(path))
+        found = dict(arrays(matlab.loadmat(path, simplify_cells=True))) if n_cells <= MAX_CELLS else {}
+    except NotImplementedError as error:
+        raise ValueError(f"{path.name} is in MATLAB's format 7.3: save it with save(name, '-v7')") from error
+    except (matlab.MatReadError, ValueError, TypeError, IndexError, *_DAMAGED) as error:
+        raise ValueError(f"{path} is not a readable MATLAB file: {error}") from error
+    check_size(path.name, n_cells, 1)
+    numeric = {name: array for name, array in found.items() if array.dtype.kind in "biuf" and array.size}
+    lengths = Counter(len(array) for array in numeric.values() if array.ndim in (1, 2))
+    if not lengths:
+        raise ValueError(f"{path.name} holds no vectors of numbers. Save a table or a timetable with writetable")
+    length = max(lengths, key=lambda length: (lengths[length], length))
+    kept = {name: array for name, array in numeric.items() if array.ndim in (1, 2) and len(array) == length}
+    is_one_struct = len({name.rpartition(".")[0] for name in kept}) == 1
+    columns = {
+        name.rpartition(".")[2] if is_one_struct else name: array if array.ndim == 1 else list(array)
+        for name, array in kept.items()
+    }
+    table = from_frame(pd.DataFrame(columns), path.name, ".")
+    for name, array in numeric.items():
+        if array.ndim == 0 and array > 0 and re.fullmatch(r"(.*\.)?(ts|dt|sample_?time)", name, re.IGNORECASE):
+            table.sample_time = float(found.pop(name))
+            table.notes.append(f"Variable {name!r} is read as the sample time, in seconds.")
+    if others := [name for name in found if name not in kept]:
+        table.notes.append(f"Variables that are not {length:,} numbers long are left out: {', '.join(others[:20])}.")
+    return table
+
+
 def from_workbook(path: Path, sheet: str | None, decimal: str | None) -> Table:
     """Read the named sheet, or else the one with the most cells."""
     from python_calamine import CalamineError
 
     try:
-        check_bytes(path.name, path.stat().st_size)
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                check_bytes(path.name, sum(member.file_size for member in archive.infolist()))
+        check_workbook(path)
         with pd.ExcelFile(path, engine="calamine") as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise ValueError(f"{path.name} has no sheet {sheet!r}, only {', '.join(map(repr, book.sheet_names))}")
@@ -122,21 +167,22 @@ def from_workbook(path: Path, sheet: str | None, decimal: str | None) -> Table:
     table = _table(path.name, heading, [body], decimal or decimal_mark(path.name, _text_cells(body)), 1)
     if len(sizes) > 1:
         others = ", ".join(repr(name) for name in sizes if name != chosen)
-        table.notes.append(
-            f"The largest sheet, {chosen!r}, is read. For {others}, pass --sheet, or sheet= to read_log."
-        )
+        table.notes.append(f"The largest sheet, {chosen!r}, is read. For {others}, pass {option('sheet')}.")
     return table
 
 
-def from_text(path: Path, separator: str | None, decimal: str | None) -> Table:
+def from_text(path: Path, separator: str | None, decimal: str | None, encoding: str | None) -> Table:
     """Read a file of separated values, which may be compressed. Messages number its rows as a spreadsheet would."""
     name = path.name
     if separator is not None and len(separator := separator.replace("\\t", "\t")) != 1:
         raise ValueError(f"separator must be one character, got {separator!r}")
-    text = UnicodeDammit(_read_bytes(path), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    given = [] if encoding is None else [encoding]
+    text = UnicodeDammit(_read_bytes(path), given, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if len(re.findall("[\x01-\x08]", text[:10_000])) > 2:
         raise ValueError(f"{path} is neither text nor a known kind of file: save it as CSV in UTF-8")
     text = text.replace("\0", "")  # Loggers pad with these, and leave them behind when the power fails.
+    if rewritten := None if separator else loggers.rewrite(text):
+        text, separator, rewritten = rewritten.text, rewritten.separator, rewritten._replace(text="")
     head, tail, n_rows = text[:_BLOCK], text[-20_000:], max(text.count("\n"), text.count("\r"))
     data = io.BytesIO(text.encode())
     del text
@@ -152,6 +198,8 @@ def from_text(path: Path, separator: str | None, decimal: str | None) -> Table:
             names = sample.rows[header]
             names[:1] = [] if names[0] == "#" and separator == " " else [names[0].removeprefix("# ")]
         heading = sample.heading(header)
+        if rewritten:
+            heading = heading._replace(units=rewritten.units, notes=[rewritten.note])
         body = sample.rows[heading.start :]
         check_size(name, n_rows - heading.start - 1, len(heading.names))
         probed = body[:: len(body) * len(heading.names) // 50_000 + 1]
@@ -178,18 +226,35 @@ def from_text(path: Path, separator: str | None, decimal: str | None) -> Table:
             with data, reader:  # The text is freed before the pieces are joined.
                 yield from reader
 
-        return _table(name, heading, pieces(), decimal, heading.start + 1)
+        table = _table(name, heading, pieces(), decimal, heading.start + 1)
+        table.sample_time = rewritten.sample_time if rewritten else None
+        return table
     except (csv.Error, pd.errors.ParserError) as error:
         raise ValueError(f"{name} is not a table with the same columns in every row: {error}") from error
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """The file, decompressed. In a zip, folders and the hidden files that macOS adds do not count."""
+    if path.suffix.lower() != ".zip":
+        with get_handle(path, "rb", compression="infer", is_text=False) as opened:
+            yield opened.handle
+        return
+    with zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if not re.search(r"(^|/)(__MACOSX/|\.[^./])|/$", name)]
+        if len(members) != 1:
+            raise ValueError(f"{path.name} holds {len(members)} files, {members[:5]}, and not one: unpack the log")
+        with archive.open(members[0]) as file:
+            yield file
 
 
 def _read_bytes(path: Path) -> bytes:
     """A first pass keeps nothing, so that a file past the limit is refused before it fills the memory."""
     check_bytes(path.name, path.stat().st_size)
     try:
-        with get_handle(path, "rb", compression="infer", is_text=False) as opened:
+        with _opened(path) as file:
             size = n_rows = width = 0
-            while block := opened.handle.read(_BLOCK):
+            while block := file.read(_BLOCK):
                 lines = block.split(b"\n", 1000)[:-1] if not size else []
                 width = width or 1 + int(max(np.median([s.count(c) for s in lines or [b""]]) for c in b",;\t|"))
                 size, n_rows = size + len(block), n_rows + block.count(b"\n")
@@ -197,8 +262,8 @@ def _read_bytes(path: Path) -> bytes:
                 check_size(path.name, n_rows - SAMPLE_ROWS, width)
             if not size:
                 raise ValueError(f"{path.name} is empty")
-            opened.handle.seek(0)
-            return opened.handle.read(size)
+            file.seek(0)
+            return file.read(size)
     except PermissionError:
         raise
     except _DAMAGED as error:

@@ -134,8 +134,8 @@ class Sample:
             start += 1
         under = [i for i in range(header + 1, start) if any(self.rows[i])]
         units = []
-        # Of a row of descriptions and a row of units, the units are the shorter. A rule has no letters.
-        if worded := [i for i in under if any(cell.strip("-=_:+ ") for cell in self.rows[i])]:
+        # Of a row of descriptions and a row of units, the units are the shorter.
+        if worded := [i for i in under if _may_be_units(self.rows[i])]:
             row = min(worded, key=lambda i: max(map(len, self.rows[i])) > 12)
             units = ["" if cell in ("-", "[-]", "(-)") else _unbracketed(cell) for cell in self.rows[row]]
             notes.append(f"Row {row + 1} is skipped, and read as the columns' units.")
@@ -158,6 +158,12 @@ class Sample:
     def _counts_time(name: str, body: Rows) -> bool:
         """Whether the first name suits the first column better than the second, so that the last name is missing."""
         return role_of(name) == "time" and not (DATE.fullmatch(body[0][1]) or body[0][1] < body[1][1])
+
+
+def _may_be_units(row: list[str]) -> bool:
+    """A rule has no letters, and settings have an equals sign."""
+    is_other = row[0].casefold().startswith("desc") or any(re.search(r"\w=", cell) for cell in row)
+    return not is_other and any(cell.strip("-=_:+ ") for cell in row)
 
 
 def _unbracketed(unit: str) -> str:

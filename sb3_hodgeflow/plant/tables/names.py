@@ -14,12 +14,15 @@ _ROLES = {
     "terminated": r"(is_)?(terminated|terminals?|terminations?|dones?)",
     "truncated": r"(is_)?(truncated|truncations?|timeouts?)",
     "time": rf"((time|env|global|episode|total)_?)?steps?({_COUNTED}|_?count)?"
-    rf"|(elapsed_|sim_|wall_|unix_)?(time|time_?stamp|date|date_?time){_TIME_UNIT}",
+    rf"|(elapsed_|sim_|wall_|unix_)?(time|time_?stamp|date|date_?time){_TIME_UNIT}|x_value(_\d+)?|millis",
 }
 # The rest name other things too, so the values have to agree.
-MAYBE_TIME = rf"(t|ts|k|frame|sample|tick|seconds|elapsed|zeit|temps|tiempo){_TIME_UNIT}"
+MAYBE_TIME = rf"(t|ts|tout|k|frame|sample|tick|seconds|elapsed|zeit|temps|tiempo){_TIME_UNIT}"
+ELAPSED = r"(.*_)?(time|time_?stamp|t|elapsed|zeit|temps|tiempo|tout)"
 INDEX = r"unnamed_\d+(_\d+)?|index|idx|row|row_?(names?|no|nr|number)|level_0|index_level_\d+|"
 CALENDAR = r"(.*_)?(hours?|hr|days?|weekday|weeks?|months?|season|tod|doy|dow|phase|shift)(_.*)?"
+TAG = r"(tag|var|variable|signal|point|sensor|parameter|metric|channel|field|entity|item)(_?(name|id|path))?|name"
+VALUE = r"(var|tag|real)?_?(value|val)|reading|wert"
 OBSERVATION = r"(obs|observation|state).*"
 MAYBE_ACTION = r"(u|act|mv)_?\d*(_t|_k)?|control(_?(input|signal|action))?_?\d*"
 LIKELY_ACTION = (

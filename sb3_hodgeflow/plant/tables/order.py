@@ -3,17 +3,21 @@
 import numpy as np
 import pandas as pd
 
+from sb3_hodgeflow._options import option, role_option
 from sb3_hodgeflow.plant.tables import names
-from sb3_hodgeflow.plant.tables.dates import DAY
+from sb3_hodgeflow.plant.tables.dates import DAY, without_clock_changes
 from sb3_hodgeflow.plant.tables.patterns import even_share
-from sb3_hodgeflow.plant.tables.roles import Roles, flag
+from sb3_hodgeflow.plant.tables.roles import Roles
 from sb3_hodgeflow.plant.tables.table import Table
 
 Clocks = dict[str, np.ndarray]
 
 
-def read_clocks(table: Table, columns: list[str]) -> Clocks:
-    """The times in each column. A column of days and a column of times of day make one clock."""
+def read_clocks(table: Table, columns: list[str], tags: np.ndarray | None = None) -> Clocks:
+    """The times in each column. A column of days and a column of times of day make one clock.
+
+    :param tags: which series each row belongs to, if there are several
+    """
     clocks = {}
     for name in columns:
         times = table.columns[name].times()
@@ -29,6 +33,10 @@ def read_clocks(table: Table, columns: list[str]) -> Clocks:
     elif hours:  # Across midnight
         times, known = clocks[hours[0]], np.isfinite(clocks[hours[0]])
         times[known] = np.unwrap(times[known], period=DAY)
+    for name in (name for name in dated if name in clocks):
+        local, clocks[name] = clocks[name], without_clock_changes(clocks[name], tags)
+        shifts = pd.Series(clocks[name] - local).ffill().diff().abs() > 1
+        table.note(shifts.to_numpy(), f"Column {name!r} is read as local time, across a change of the clocks")
     return clocks
 
 
@@ -132,7 +140,7 @@ def _breaks(table: Table, name: str, times: np.ndarray, starts: np.ndarray) -> t
         raise ValueError(
             f"{table.source}: column {name!r} runs backwards at row {table.rows[backwards.argmax()]} and "
             f"{backwards.sum() - 1:,} more. Sort the rows by episode, then by time. If they come from several units, "
-            f"name that column with --episode. If {name!r} is no time, pass {flag('time')}"
+            f"name that column with {role_option('episode', '...')}. If {name!r} is no time, pass {role_option('time')}"
         )
     note(backwards, "goes back", "Each such row is read as the start of an episode.")
     if usual <= 0:
@@ -140,12 +148,18 @@ def _breaks(table: Table, name: str, times: np.ndarray, starts: np.ndarray) -> t
         gaps = steps > 1.5 * np.median(ticks) if len(ticks) else nothing
         if not np.any(times % DAY > 0):  # Days alone are meant to be coarse.
             return backwards, gaps
-        note(steps == 0, "repeats its times", "If the rows come from several units, name their column with --episode.")
+        note(
+            steps == 0,
+            "repeats its times",
+            f"If the rows come from several units, pass {role_option('episode', '...')}.",
+        )
     else:
-        note(steps == 0, "repeats a time", "A row that was logged twice can look like memory.")
+        note(steps == 0, "repeats a time", "No step is taken between such rows.")
         gaps = steps > 1.5 * usual
         if gaps.sum() > 0.2 * len(known):
-            note(gaps, "is uneven, with many gaps", "Uneven steps can look like memory: resample to a fixed interval.")
+            note(
+                gaps, "is uneven", f"Each row is read as a step. For steps of one length, pass {option('sample_time')}."
+            )
             gaps = steps > 10 * usual
     note(gaps, "has gaps", "No history is taken across a gap.")
-    return restarts, gaps | (backwards & ~restarts)
+    return restarts, gaps | (backwards & ~restarts) | ((steps == 0) & (usual > 0))

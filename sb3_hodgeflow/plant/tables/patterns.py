@@ -5,14 +5,15 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
+from sb3_hodgeflow._options import role_option
+from sb3_hodgeflow.plant.pairs import names_a_set_point
 from sb3_hodgeflow.plant.signals import FEW_VALUES
 from sb3_hodgeflow.plant.tables import names
-from sb3_hodgeflow.plant.tables.roles import Roles, flag
+from sb3_hodgeflow.plant.tables.roles import Roles
 from sb3_hodgeflow.plant.tables.table import Table
 
 _MIN_ROWS = 30  # Fewer rise, or repeat, by chance.
 _PROBED_ROWS = 20_000
-_TO_KEEP = "If it is a signal, list it with the others in --observation or columns={'observation': [...]}."
 
 
 def even_share(steps: np.ndarray, tolerance: float) -> float:
@@ -58,14 +59,18 @@ def find_counters(table: Table, roles: Roles, starts: np.ndarray) -> None:
         if np.any(within < 0):
             if not has_clock and not np.any(steps > 0) and even_share(-steps, tolerance) > 0.8:
                 table.notes.append(
-                    f"Column {name!r} falls like a clock. If the newest row is first, pass {flag('time', name)}."
+                    f"Column {name!r} falls like a clock. If the newest row is first, pass {role_option('time', name)}."
                 )
         elif even_share(within, tolerance) > 0.8 and not (np.any(steps < 0) and names.is_like(names.CALENDAR, name)):
             _read_as_time(roles, name)
 
 
+def _to_keep() -> str:
+    return f"If it is a signal, list it with the others in {role_option('observation', '...')}."
+
+
 def _read_as_time(roles: Roles, name: str) -> None:
-    roles.assign(name, "time", f"runs like a clock, and is read as time. {_TO_KEEP}")
+    roles.assign(name, "time", f"runs like a clock, and is read as time. {_to_keep()}")
 
 
 def find_units(table: Table, roles: Roles, clock: np.ndarray | None) -> None:
@@ -75,7 +80,7 @@ def find_units(table: Table, roles: Roles, clock: np.ndarray | None) -> None:
     signals = _signals(table, roles)
     for name in roles.open:
         cells = table.columns[name]
-        if not roles.can_spare(name) or cells.present.mean() < 0.9:
+        if not roles.can_spare(name) or cells.present.mean() < 0.9 or names_a_set_point(name):
             continue
         ids = cells.identifiers()[:_PROBED_ROWS]
         codes, distinct = pd.factorize(ids)
@@ -99,10 +104,10 @@ def find_units(table: Table, roles: Roles, clock: np.ndarray | None) -> None:
                 is_unit = _parts_the_signals(signals, codes)
             is_suspect = len(distinct) <= FEW_VALUES and not names.is_like(names.CALENDAR, name)
             if not is_unit and is_suspect and (in_turn or _parts_the_signals(signals, codes, 0.4)):
-                wanted = flag("episode", *roles["episode"], name)
+                wanted = role_option("episode", *roles["episode"], name)
                 table.notes.append(f"Column {name!r} may name parallel units. If it does, pass {wanted}.")
         if is_unit:
-            roles.assign(name, "episode", f"is read as naming a unit or a run, whose rows are kept apart. {_TO_KEEP}")
+            roles.assign(name, "episode", f"is read as naming a unit or a run, whose rows are kept apart. {_to_keep()}")
 
 
 def _counts_episodes(table: Table, roles: Roles, ids: np.ndarray, clock: np.ndarray | None) -> bool:

@@ -8,29 +8,38 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sb3_hodgeflow._options import option, role_option
 from sb3_hodgeflow.plant.log import Log
 from sb3_hodgeflow.plant.saved import DECLARATION, Declaration, as_text
-from sb3_hodgeflow.plant.signals import FEW_VALUES, Column, infer_actions, unbounded
+from sb3_hodgeflow.plant.signals import FEW_VALUES, Column, infer_actions, split_unit, unbounded
 from sb3_hodgeflow.plant.steps import Steps, all_finite, cut_into_runs
-from sb3_hodgeflow.plant.tables import names, tidy
+from sb3_hodgeflow.plant.tables import loops, tidy
 from sb3_hodgeflow.plant.tables.cells import Cells, meaning
 from sb3_hodgeflow.plant.tables.episodes import Values, line_up, shift_outcomes
-from sb3_hodgeflow.plant.tables.roles import Roles, flag
+from sb3_hodgeflow.plant.tables.roles import Roles
 from sb3_hodgeflow.plant.tables.table import Table
 
 
-def read_table(table: Table, options: Mapping[str, Any], missing: Collection[object] = ()) -> Log:
+def read_table(
+    table: Table,
+    options: Mapping[str, Any],
+    missing: Collection[object],
+    sample_time: float | None,
+    actions_on_arrival: bool,
+) -> Log:
     """:param options: the columns to use for some of the roles, in place of those that would be guessed"""
-    declaration = _take_declaration(table)
+    declaration, options = _take_declaration(table), dict(options)
     tidy.blank_out(table, missing)
     if declaration is not None:
         chosen = {name for value in options.values() if value for name in np.ravel(value).tolist()}
         declared = _declared_roles(declaration)
         options = {**{role: [n for n in found if n not in chosen] for role, found in declared.items()}, **options}
+        table.sample_time = declaration.sample_time
     tidy.drop_other_rows(table)
-    table = tidy.widen(table)
+    table = tidy.widen(table, options)
     roles = Roles(table, options)
-    starts, cuts, terminated = line_up(table, roles)
+    loops.apply_quality(table, roles["quality"], roles.signals)
+    starts, cuts, terminated = line_up(table, roles, sample_time)
     roles.leave_out_unusable()
     roles.advise()
 
@@ -39,14 +48,16 @@ def read_table(table: Table, options: Mapping[str, Any], missing: Collection[obj
         role: [_values(table, name, role, known.get(name)) for name in roles[role]]
         for role in ("observation", "action", "reward")
     }
-    shift_outcomes(table, found, starts, cuts, terminated)
+    manual = loops.in_manual(table, roles["mode"], roles["action"])
+    if "action" in shift_outcomes(table, found, starts, cuts, terminated, actions_on_arrival) and manual is not None:
+        manual = np.roll(manual, -1, axis=0)
     _note_missing(table, found, terminated, starts, quiet=declaration is not None)
 
     role_names, columns = roles.to_dict(), {role: [column for column, _ in found[role]] for role in found}
     arrays = {role: [values for _, values in found.pop(role)] for role in columns}
     table.columns.clear()  # The lists now hold the only references, and each column is freed once it is copied.
     rewards = arrays["reward"][0] if arrays["reward"] else None
-    steps = cut_into_runs(arrays["observation"], arrays["action"], rewards, terminated, starts, cuts)
+    steps = cut_into_runs(arrays["observation"], arrays["action"], rewards, terminated, starts, cuts, manual=manual)
     if not len(steps.first):
         raise ValueError(f"no row of {table.source} is a whole step. {' '.join(table.notes)}")
     observed, acted = _used_labels(columns["observation"], columns["action"], steps, table.notes)
@@ -63,6 +74,7 @@ def read_table(table: Table, options: Mapping[str, Any], missing: Collection[obj
         reward,
         role_names,
         tuple(table.notes),
+        sample_time=table.sample_time,
         chosen_roles=tuple(roles.given),
     )
     return log if declaration is None else _as_declared(log, declaration)
@@ -75,18 +87,18 @@ def _values(table: Table, name: str, role: str, declared: Column | None) -> Valu
         spellings = {as_text(label): label for label in declared.labels}
         codes, labels = replace(cells, is_categorical=True).labels()
         return replace(declared, labels=tuple(spellings.get(label, label) for label in labels)), codes
-    column = declared or Column(name, cells.unit or names.unit_of(name))
+    column = declared or Column(name, cells.unit or split_unit(name)[1])
     if cells.has_word.any():
         other_mark = {".": ",", ",": r"\."}[table.decimal]
         if (bad := cells.words_matching(rf"[-+−]?[\d.,]*{other_mark}[\d.,]*\d(e[-+]?\d+)?")).any():
-            table.refuse(cells, bad, f"expected {table.decimal!r} as decimal mark. Set it with --decimal or decimal=")
+            table.refuse(cells, bad, f"expected {table.decimal!r} as decimal mark. Set it with {option('decimal')}")
     if cells.is_dated or cells.holds_dates:
         return column, cells.times()
     if cells.is_numeric or (role == "reward" and cells.has_number.any()):
         is_measured = role == "observation" and declared is None
         return replace(column, labels=()), tidy.without_codes(table, cells) if is_measured else cells.numbers
     if role == "reward":
-        table.refuse(cells, cells.present, f"a reward is a number. To do without, pass {flag('reward')}")
+        table.refuse(cells, cells.present, f"a reward is a number. To do without, pass {role_option('reward')}")
     return _labels(table, cells, column)
 
 
@@ -95,7 +107,9 @@ def _labels(table: Table, cells: Cells, column: Column) -> Values:
     if len(labels) > FEW_VALUES and not cells.is_categorical and cells.looks_numeric:
         table.refuse(cells, cells.has_word, "expected one number in each cell, and one unit in the whole column")
     if cells.is_prose:
-        table.refuse(cells, cells.has_word, f"free text is no signal. Leave it out with {flag('ignore', cells.name)}")
+        table.refuse(
+            cells, cells.has_word, f"free text is no signal. Leave it out with {role_option('ignore', cells.name)}"
+        )
     if cells.words.categories.map(meaning).has_duplicates:
         table.notes.append(f"Labels in column {cells.name!r} that differ only in case or form are read as one.")
     counts = pd.Series(codes).value_counts()
@@ -126,7 +140,7 @@ def _note_missing(
                 raise ValueError(
                     f"{table.source}: the {role}, column {column.name!r}, is missing in {np.isnan(values).sum():,} of "
                     f"{n:,} rows, and nothing is filled in. Give it in every row, or do without it: "
-                    f"pass {flag('ignore', column.name)}"
+                    f"pass {role_option('ignore', column.name)}"
                 )
             if lacks.any():
                 bad, counts[column.name] = bad | lacks, lacks.sum()
@@ -158,7 +172,7 @@ def _used_labels(
             if is_number.any() and not is_number.all():
                 notes.append(
                     f"Column {column.name!r} mixes numbers and words, and all are read as labels. "
-                    "If a word stands for a bad reading, name it with --missing, or missing= in read_log."
+                    f"If a word stands for a bad reading, name it with {option('missing')}."
                 )
             new = dict(zip(labels, numbers if is_number.all() else range(len(labels)), strict=True))
             renumbered = np.array([*(new.get(label, np.nan) for label in column.labels), np.nan])
@@ -192,13 +206,13 @@ def _declared_roles(declaration: Declaration) -> dict[str, list[str]]:
         "action": [column.name for column in declaration.actions],
         "reward": [declaration.reward.name] if declaration.reward else [],
         "time": [],
-        **{role: names for role, names in declaration.bookkeeping.items() if names},
+        "quality": [],
+        **declaration.bookkeeping,
     }
 
 
 def _as_declared(log: Log, declaration: Declaration) -> Log:
     """Give the log back its spaces, unless its roles or values were changed so that they no longer fit."""
-    log = replace(log, sample_time=log.sample_time or declaration.sample_time)
     found, declared = log.observation_columns + log.action_columns, declaration.observations + declaration.actions
     problem = "other roles were given"
     if [c.name for c in found] == [c.name for c in declared] and len(log.action_columns) == len(declaration.actions):

@@ -1,26 +1,20 @@
 """Decide what each column of a table is, from its name and its kind of values."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sb3_hodgeflow.plant.signals import FEW_VALUES
-from sb3_hodgeflow.plant.tables import names
+from sb3_hodgeflow._options import role_option
+from sb3_hodgeflow.plant.signals import FEW_VALUES, Column, encoding_hint, find_column, split_unit
+from sb3_hodgeflow.plant.tables import loops, names
 from sb3_hodgeflow.plant.tables.cells import Cells
 from sb3_hodgeflow.plant.tables.table import Table
 
-ROLES = ("observation", "action", "reward", "terminated", "truncated", "episode", "time", "ignore")
+ROLES = ("observation", "action", "reward", "terminated", "truncated", "episode", "time", "mode", "quality", "ignore")
 _SINGLE = ("reward", "terminated", "truncated")
-
-
-def flag(role: str, *columns: str) -> str:
-    """How to give the columns a role, on the command line and in Python."""
-    value = columns[0] if len(columns) == 1 else list(columns) or None
-    return f"{shlex.join([f'--{role}', *columns])} or columns={{{role!r}: {value!r}}}"
 
 
 class Roles:
@@ -40,19 +34,25 @@ class Roles:
         for name, cells in table.columns.items():
             if name not in self.chosen:
                 self._role[name] = self._guess(cells, plain)
+        self._guess_codes()
         self._guess_actions()
         self._settle_done()
         for role in _SINGLE:
             if len(self[role]) > 1:
                 raise ValueError(
                     f"there can be one {role} column, not {' and '.join(map(repr, self[role]))}: "
-                    f"choose it with {flag(role, self[role][0])}, and leave out the other with --ignore"
+                    f"choose it with {role_option(role, self[role][0])}, and "
+                    f"leave out the other with {role_option('ignore', self[role][1])}"
                 )
 
     def __getitem__(self, role: str) -> list[str]:
         if self.given.get(role):  # In the user's order.
             return self.given[role] + [n for n, r in self._role.items() if r == role and n not in self.chosen]
         return [name for name in self._table.columns if self._role.get(name) == role]
+
+    @property
+    def signals(self) -> list[str]:
+        return self["observation"] + self["action"] + self["mode"]
 
     def to_dict(self) -> dict[str, list[str]]:
         return {role: self[role] for role in ROLES if self[role]}
@@ -87,13 +87,29 @@ class Roles:
             self.open.append(name)
         return "ignore" if "observation" in self.given else "observation"
 
+    def _guess_codes(self) -> None:
+        """Modes, quality codes and flags describe other columns, and are no inputs of a controller."""
+        for name in filter(self.can_spare, self.open):
+            cells = self._table.columns[name]
+            if "quality" not in self.given and loops.is_quality(cells):
+                self.assign(name, "quality", f"is read as quality codes. If it is not, pass {role_option('quality')}.")
+            elif "mode" not in self.given and loops.is_mode(cells, self.open):
+                self.assign(name, "mode", f"is read as automatic or manual. If it is not, pass {role_option('mode')}.")
+            elif loops.is_flag(cells):
+                use = f"If it marks bad readings, pass {role_option('quality', name)}."
+                self.assign(name, "ignore", f"is left out: it is a flag about another tag. {use}")
+
     def _guess_actions(self) -> None:
         """Control engineers call the action ``u``. Beside ``v``, that is a velocity."""
-        if "action" in self.given or self["action"] or any(names.is_like("v", name) for name in self.open):
+        if "action" in self.given or self["action"]:
             return
-        for name in self.open:
-            if names.is_like(names.MAYBE_ACTION, name) and self.can_spare(name):
-                self.assign(name, "action", f"is read as the action. If it is none, pass {flag('action')}.")
+        found = [name for name in self.open if names.is_like(names.MAYBE_ACTION, name)]
+        if not found or any(names.is_like("v", name) for name in self.open):
+            unsettled = [name for name in self._table.columns if name in self.open or name in self["observation"]]
+            found = loops.outputs_among([self._table.columns[name] for name in unsettled])
+        for name in found:
+            if name in self.open and self.can_spare(name):
+                self.assign(name, "action", f"is read as the action. If it is none, pass {role_option('action')}.")
 
     def _settle_done(self) -> None:
         """Beside "terminated", "done" only says that the episode ended."""
@@ -128,7 +144,7 @@ class Roles:
         if not table.has_header and not self.given:
             table.notes.append(
                 f"The table has no header, so its columns are named '1' to '{len(table.columns)}' and their roles are "
-                "unknown. Give them by those names, as in --action 4 --reward 5 or columns={'action': '4'}."
+                f"unknown. Give them by those names, as in {role_option('action', '2')}."
             )
         if not self["action"] and "action" not in self.given and len(observed) > 1:
             likely = [name for name in observed if names.is_like(names.LIKELY_ACTION, name)]
@@ -136,12 +152,11 @@ class Roles:
             likely = (likely or observed)[:8]
             table.notes.append(
                 f"No column is named as the action. Likely ones: {', '.join(map(repr, likely))}. "
-                f"To choose, pass {flag('action', likely[0])}."
+                f"To choose, pass {role_option('action', likely[0])}{encoding_hint(observed)}."
             )
         for name in self["reward"]:
-            if names.is_like(r"(.*_)?(costs?|loss|penalty|error)(_.*)?", name) and not np.any(
-                table.columns[name].numbers < 0
-            ):
+            is_named_as_cost = names.is_like(r"(.*_)?(costs?|loss|penalty|error)(_.*)?", name)
+            if is_named_as_cost and not np.any(table.columns[name].numbers < 0):
                 table.notes.append(f"Column {name!r} is the reward, so more is better. If it is a cost, negate it.")
 
 
@@ -167,13 +182,8 @@ def _given(role: str, value: Any, table: Table) -> list[str]:
         return []
     is_list = not isinstance(value, str) and hasattr(value, "__iter__")
     wanted: Sequence[Any] = list(value) if is_list else [value]
-    found = []
-    for name in (" ".join(str(name).split()) for name in wanted):
-        matches = [name] if name in table.columns else []
-        for simplify in (str.casefold, names.plain):
-            matches = matches or [other for other in table.columns if simplify(other) == simplify(name)]
-        if len(matches) != 1:
-            listed = ", ".join(map(repr, table.columns))
-            raise ValueError(f"there is no column {name!r} to use as {role}: there are {listed}")
-        found += matches
-    return found
+    columns = [Column(name, cells.unit or split_unit(name)[1]) for name, cells in table.columns.items()]
+    try:
+        return [columns[find_column(" ".join(str(name).split()), columns)].name for name in wanted]
+    except ValueError as error:
+        raise ValueError(f"{role_option(role, *map(str, wanted))}: {error}") from None

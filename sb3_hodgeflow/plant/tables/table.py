@@ -25,6 +25,8 @@ class Table:
     notes: list[str] = field(default_factory=list)
     has_header: bool = True
     from_lines: bool = False  # whether `rows` are the numbers of lines, of which the empty ones are left out
+    from_tags: bool = False  # whether the source had a row for each tag and time
+    sample_time: float | None = None  # in seconds, if the source states it
 
     def keep(self, rows: np.ndarray) -> None:
         """Keep the rows with these positions, in this order."""
@@ -74,8 +76,10 @@ def make_table(source: str, pieces: Iterable[pd.DataFrame], decimal: str, units:
             is_dated=dtype.kind in "mM",
             is_categorical=isinstance(dtype, pd.CategoricalDtype) and len(distinct) > 0,
         )
-        if not name and not (cells.has_number.any() or cells.has_word.any()):
+        if not name and not cells.written.any():
             continue
+        if position and name.casefold() in ("quality", "status") and [*piece.columns].count(label) > 1:
+            cells.name = f"{piece.columns[position - 1]} {name}"
         if cells.name in table.columns:
             raise ValueError(f"{source} has two columns named {name!r}: give each its own name")
         table.columns[cells.name] = _without_unit(cells, table)

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sb3_hodgeflow._options import role_option
 from sb3_hodgeflow.plant.limits import check_size
 from sb3_hodgeflow.plant.signals import FEW_VALUES
-from sb3_hodgeflow.plant.tables import names
+from sb3_hodgeflow.plant.tables import loops, names
 from sb3_hodgeflow.plant.tables.cells import Cells
 from sb3_hodgeflow.plant.tables.dates import DATE
+from sb3_hodgeflow.plant.tables.order import finest, read_clocks
 from sb3_hodgeflow.plant.tables.table import Table
 
 _TOTAL = r"(.* )?((grand |sub-?)?totals?|sum|summe|gesamt|summary)( .*|:)?"
@@ -22,13 +25,11 @@ _LAST_ROWS = 12
 
 
 def blank_out(table: Table, missing: Collection[object]) -> None:
-    """Empty the cells that the user says are bad readings."""
+    """Mark the cells that the user says are bad readings."""
     spellings = [str(value).strip() for value in missing]
     numbers = pd.to_numeric(pd.Series(spellings, dtype=object).str.replace(",", "."), errors="coerce").dropna()
     for name, cells in table.columns.items() if spellings else ():
-        words = cells.words.remove_categories([word for word in set(spellings) if word in cells.words.categories])
-        blanked = np.where(np.isin(cells.numbers, numbers), np.nan, cells.numbers)
-        table.columns[name] = replace(cells, numbers=blanked, words=words)
+        table.columns[name] = cells.spoilt(np.isin(cells.numbers, numbers) | cells.words.isin(spellings))
 
 
 def drop_other_rows(table: Table) -> None:
@@ -76,42 +77,59 @@ def _sums_up(table: Table, rows: np.ndarray) -> bool:
     return bool(matches) and np.mean(matches) >= 0.5
 
 
-def widen(table: Table) -> Table:
-    """Give each tag a column, if the table has a row per tag and time, as historians export it."""
+def widen(table: Table, options: dict[str, Any]) -> Table:
+    """Give each tag a column, if the table has a row per tag and time, as historians export it.
+
+    :param options: the roles that the user gave. A quality column is used up here, and taken out of them
+    """
 
     def find(pattern: str) -> Cells | None:
         return next((cells for name, cells in table.columns.items() if names.is_like(pattern, name)), None)
 
-    tag = find(r"(tag|variable|signal|point|sensor|parameter|metric|channel|field)(_?name)?|name")
-    value = find("value|val|reading")
-    time = next((c for c in table.columns.values() if c.holds_dates or names.role_of(c.name) == "time"), None)
-    if tag is None or value is None or time is None or tag.is_numeric or find("action.*|rewards?"):
+    tag, value = find(names.TAG), find(names.VALUE) or find("state")
+    timed = [name for name, cells in table.columns.items() if cells.holds_dates]
+    timed = timed or [name for name in table.columns if names.role_of(name) == "time" or names.is_like("t|ts", name)]
+    if tag is None or value is None or not timed or tag.is_numeric or find("action.*|rewards?"):
         return table
-    keys = [cells for name, cells in table.columns.items() if names.role_of(name) == "episode"] + [time]
-    ids = [cells.times() if cells is time else cells.identifiers() for cells in keys]
-    row = pd.DataFrame(dict(enumerate(ids))).groupby([*range(len(ids))], dropna=False, sort=False).ngroup().to_numpy()
     codes, tags = tag.labels()
-    if len(tags) < 2:
+    if len(tags) < 2 or (times := finest(read_clocks(table, timed, codes))) is None:
         return table
-    check_size(table.source, row.max() + 1, len(tags))
-    if row.max() + 1 > 0.75 * len(row) or pd.DataFrame({"row": row, "tag": codes}).duplicated().mean() > 0.01:
+    given = np.ravel(options.pop("quality") or []).tolist() if "quality" in options else None
+    qualities = [c for c in table.columns.values() if (loops.is_quality(c) if given is None else c.name in given)]
+    for name in set(given or ()) - set(table.columns):
+        raise ValueError(f"{role_option('quality', name)}: {table.source} has no such column")
+    bad = np.any([~value.written, *map(loops.not_good, qualities)], axis=0)
+    value = value.spoilt(bad)
+    is_other = tag.words_matching(r"\$.*\$") | np.isnan(codes) | np.isnan(times)  # WinCC's own tags are in dollars.
+    table.note(is_other, "Rows that are not a tag's value at a time are skipped")
+
+    episodes = [cells for name, cells in table.columns.items() if names.role_of(name) == "episode"]
+    keys = pd.DataFrame(dict(enumerate([*(cells.identifiers() for cells in episodes), times])))[~is_other]
+    long = pd.DataFrame({"row": keys.groupby([*keys], dropna=False).ngroup(), "tag": codes[~is_other]})
+    first = long.drop_duplicates("row").sort_values("row").index.to_numpy()
+    check_size(table.source, len(first), len(tags))
+    if long.assign(value=value.numbers[~is_other]).drop_duplicates().duplicated(["row", "tag"]).mean() > 0.01:
         raise ValueError(
-            f"{table.source} has a row for each tag and time, and the tags in column {tag.name!r} do not each have one "
-            "value at the same times: export them at a fixed interval"
+            f"{table.source} has a row for each tag and time, and the tags in column {tag.name!r} have several values "
+            "at one time: export one unit at a time, with times that tell its rows apart"
         )
-    first = np.unique(row, return_index=True)[1]
-    wide = {cells.name: cells.take(first) for cells in keys}
-    for code, found in pd.Series(codes).groupby(codes).indices.items():
-        where = np.full(len(first), -1)
-        where[row[found]] = found
-        numbers, words = np.append(value.numbers, np.nan)[where], value.words.take(where, allow_fill=True)
-        wide[tags[int(code)]] = Cells(tags[int(code)], numbers, words.remove_unused_categories())
-    others = [name for name in table.columns if name not in (tag.name, value.name, *(cells.name for cells in keys))]
+    clock = table.columns[timed[0]]
+    wide = {cells.name: cells.take(first) for cells in episodes}
+    wide[clock.name] = Cells.of_times(clock.name, times[first]) if clock.holds_dates else clock.take(first)
+    units = find("units?|uom|unit_of_measure(ment)?|eng_?units?")
+    for code, rows in long.groupby("tag")["row"]:
+        name, where = tags[int(code)], np.full(len(first), -1)
+        where[rows] = rows.index
+        unit = units.words[rows.index[0]] if units and units.has_word[rows.index[0]] else ""
+        wide[name] = replace(value.take(where), name=name, unit=unit, is_categorical=False)
+    used = [tag, value, *episodes, *qualities, *([units] if units else [])]
+    others = [name for name in table.columns if name not in (*timed, *(cells.name for cells in used))]
     table.notes.append(
         f"The table has a row for each tag and time. Each tag in {tag.name!r} is read as a column"
+        + "".join(f", with the quality codes in {cells.name!r}" for cells in qualities)
         + (f", and {', '.join(map(repr, others))} is left out." if others else ".")
     )
-    return replace(table, columns=wide, rows=table.rows[first], from_lines=False)
+    return replace(table, columns=wide, rows=table.rows[first], from_lines=False, from_tags=True)
 
 
 def without_codes(table: Table, cells: Cells) -> np.ndarray:

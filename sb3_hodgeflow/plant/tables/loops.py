@@ -1,0 +1,153 @@
+"""The columns that a control system saves beside a loop's reading: the controller's output, its mode, and quality."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from sb3_hodgeflow.plant.pairs import names_a_set_point, tag_of, words_of
+from sb3_hodgeflow.plant.signals import FEW_VALUES
+from sb3_hodgeflow.plant.tables.cells import NO_READING, Cells
+from sb3_hodgeflow.plant.tables.table import Table
+
+# These match a name's words, in lower case and with spaces between them.
+_OUTPUT = re.compile(r"\b((control|controller|pid) )?(op|mv|co|cv|out|output|lmn|stellwert|stellgr\w+)\b")
+_LAST = r"( \d+| value( y)?| pct| percent)*$"
+_ACTUATOR = re.compile(r"\b(valve|ventil|heater|pump|damper|fan|throttle|duty|pwm|output)\b|^q \d$")
+_QUANTITY = re.compile(r"\b(temp|temperature|pressure|flow|level|current|voltage|energy|feedback|fb|pv)\b")
+_MODE = re.compile(r"\b(mode|modus|betriebsart|auto? man(ual)?|auto?|automatic|man|manual|hand)\b")
+_QUALITY = re.compile(r"\b((data )?quality( code)?|qual|qc|q|validity|valid|status( code)?|bad|invalid)\b")
+_FLAG = re.compile(r"\b(pv|sp|sv|op|mv|aut) (?!value)[a-z]")
+# These match cells.
+_AUTOMATIC = r"a|aut|auto\w*|r?cas|casc\w*|rout|remote|closed[ _]?loop|自动|串级"
+_MANUAL = r"m|i?man|manu\w*|hand\w*|lo|local|track\w*|open[ _]?loop|oos|手动"
+_GOOD = r"good.*|ok|valid|gut|true"
+_NOT_GOOD = r"(bad|uncertain|questionable|invalid|stale|suspect).*"
+_OPC_GOOD = (192, 219)
+
+
+def outputs_among(columns: Sequence[Cells]) -> list[str]:
+    """A loop's outputs: those marked as such, like ``TIC101.OP``, or else those named as an actuator."""
+    words = {cells.name: words_of(cells.name) for cells in columns}
+    set_points = [cells for cells in columns if names_a_set_point(cells.name)]
+    tags = {tag_of(text) for text in words.values() if "pv" in text.split()}
+    if not set_points and not tags:
+        return []
+    others = [cells for cells in columns if not names_a_set_point(cells.name)]
+    # To a modeller, the "output" is the reading. That is the column which follows a set point.
+    followers = {_follower(cells, others) for cells in set_points}
+    marked, actuators = [], []
+    for name in (cells.name for cells in others):
+        mark = re.search(_OUTPUT.pattern + _LAST, words[name])
+        if mark and mark[3] not in ("op", "mv") and name in followers:
+            continue
+        tag = tag_of(_OUTPUT.sub("", words[name]))
+        if mark and (mark[3] == "op" or tag in tags or not tag.strip("0123456789 ")):
+            marked.append(name)
+        elif _ACTUATOR.search(words[name]) and not _QUANTITY.search(words[name]):
+            actuators.append(name)
+    n_kinds = len({re.sub(r"\d", "", words[name]) for name in actuators})
+    return marked or (actuators if n_kinds <= max(len(set_points), 1) else [])
+
+
+def _follower(set_point: Cells, others: Sequence[Cells]) -> str | None:
+    wanted = pd.Series(set_point.numbers).ffill()
+    distances = pd.Series({cells.name: (wanted - cells.numbers).abs().mean() for cells in others}, dtype=float).dropna()
+    return str(distances.idxmin()) if len(distances) else None
+
+
+def is_mode(cells: Cells, columns: Sequence[str]) -> bool:
+    """Words must say automatic or manual. Numbers count only beside a set point, and under a loop's tag or none."""
+    words = words_of(cells.name)
+    if cells.has_word.any() and not cells.is_numeric:
+        known = cells.words_matching(f"{_AUTOMATIC}|{_MANUAL}")
+        is_spelt_out = cells.words_matching("man|manual").any() and cells.words_matching("auto|automatic").any()
+        if known.sum() > 0.5 * cells.present.sum():
+            return bool(_MODE.search(words) or is_spelt_out)
+        if not np.isin(cells.truth()[cells.present], (0, 1)).all():
+            return False
+    if not _MODE.search(words) or len(pd.unique(cells.numbers)) > FEW_VALUES:
+        return False
+    tags = {tag_of(words_of(name)) for name in columns if names_a_set_point(name)}
+    return bool(tags) and tag_of(re.sub(r"\b(control|controller|pid|loop)\b", "", _MODE.sub("", words))) in {*tags, ""}
+
+
+def in_manual(table: Table, modes: Sequence[str], actions: Sequence[str]) -> np.ndarray | None:
+    """For each row and action, whether the controller was out of automatic, or is not known to have been in it."""
+    if not modes or not actions:
+        return None
+    manual = np.zeros((len(table.rows), len(actions)), bool)
+    tags = [tag_of(_OUTPUT.sub("", words_of(name))) for name in actions]
+    for position, name in enumerate(modes):
+        tag = tag_of(_MODE.sub("", words_of(name)))
+        own = [i for i, other in enumerate(tags) if other == tag]
+        own = own or ([position] if len(modes) == len(actions) else [*range(len(actions))])
+        manual[:, own] |= _not_automatic(table, table.columns[name], table.columns[actions[own[0]]])[:, None]
+    return manual
+
+
+def _not_automatic(table: Table, mode: Cells, action: Cells) -> np.ndarray:
+    if mode.words_matching(f"{_AUTOMATIC}|{_MANUAL}").any():
+        return ~mode.words_matching(_AUTOMATIC)
+    codes = mode.truth()
+    if (unknown := mode.has_word & (codes == -1) & ~mode.words_matching(NO_READING)).any() and not mode.is_numeric:
+        table.refuse(mode, unknown, "a mode is AUTO or MAN, or 1 or 0")
+    # Control systems number their modes differently, but a valve moves more often in automatic.
+    moves = pd.Series(np.diff(action.identifiers(), prepend=np.nan) != 0).groupby(codes).mean()
+    if moves.index.isin([0, 1]).all():
+        usual = 0 if re.search(r"(?<!auto )(?<!aut )\b(man|manual|hand)\b", words_of(mode.name)) else 1
+        is_reversed = moves.get(1 - usual, 0) > max(0.5, 2 * moves.get(usual, 0))
+        automatic = [1 - usual if is_reversed else usual]
+    else:
+        automatic = moves.index[moves >= 0.5 * moves.max()].tolist()
+    table.notes.append(
+        f"In column {mode.name!r}, {' or '.join(f'{code:g}' for code in automatic)} is read as automatic, and "
+        "anything else as manual. If that is wrong, write AUTO and MAN there."
+    )
+    return ~np.isin(codes, automatic)
+
+
+def is_quality(cells: Cells) -> bool:
+    """A product has a quality too, and a pump a status, so the values must be a control system's codes."""
+    mark = re.search(_QUALITY.pattern + r"( \d+)?$", words_of(cells.name))
+    if not mark or not cells.present.any():
+        return False
+    if not cells.is_numeric:
+        return bool(cells.words_matching(f"good.*|{_NOT_GOOD}").mean() > 0.5)
+    codes = pd.Series(cells.numbers).value_counts(normalize=True)
+    if len(codes) > FEW_VALUES or np.any(codes.index % 1):
+        return False
+    is_usual = codes.index[0] in (0, 1, 128) and codes.iloc[0] > 0.7
+    return _OPC_GOOD[0] in codes.index or (is_usual and mark[1] not in ("q", "status"))
+
+
+def is_flag(cells: Cells) -> bool:
+    """Whether this is a bit about another tag, such as ``PV_HighAlarm``."""
+    return bool(_FLAG.search(words_of(cells.name)) and np.isin(cells.numbers, (0, 1)).all())
+
+
+def not_good(quality: Cells) -> np.ndarray:
+    """The rows that a column of quality codes marks. Without OPC's 192, the commonest number means good."""
+    codes = quality.numbers
+    if np.any(codes == _OPC_GOOD[0]):
+        is_good = (codes >= _OPC_GOOD[0]) & (codes <= _OPC_GOOD[1])
+    else:
+        is_good = np.isin(codes, pd.Series(codes).mode()[:1])
+    if not quality.is_numeric:
+        is_good = quality.words_matching(_GOOD)
+    return quality.written & ~is_good
+
+
+def apply_quality(table: Table, qualities: Sequence[str], signals: Sequence[str]) -> None:
+    """Mark bad readings. Codes belong to the tag that they name, else to the one before them, or if alone to all."""
+    names = list(table.columns)
+    for quality in qualities:
+        tag = _QUALITY.sub("", words_of(quality)).split()
+        owners = [name for name in names if tag and words_of(name).removesuffix(" value").split() == tag]
+        owners = owners or ([names[names.index(quality) - 1]] if len(qualities) > 1 else [*signals])
+        bad = not_good(table.columns[quality])
+        if owners := [name for name in owners if name in signals]:
+            table.note(bad, f"Column {quality!r} marks readings as not good")
+        for name in owners:
+            table.columns[name] = table.columns[name].spoilt(bad)
