@@ -9,7 +9,7 @@ import torch as th
 
 from benchmarks.offline_tasks import DETUNED, SEEDS, TASKS, Results, logged_return, make_log, true_returns
 from sb3_hodgeflow import AutoHFPS, record
-from sb3_hodgeflow.offline import _estimate, _training
+from sb3_hodgeflow.offline import _estimate, training
 
 
 def references(task: str) -> dict[str, float]:
@@ -26,7 +26,7 @@ def references(task: str) -> dict[str, float]:
 
 def run(task: str, seed: int) -> dict[str, Any]:
     log, start = make_log(task, seed), time.process_time()
-    with mock.patch.object(_training, "judge", wraps=_training.judge) as judge:
+    with mock.patch.object(training, "judge", wraps=training.judge) as judge:
         model = AutoHFPS.from_log(log, seed, progress_bar=False)
     seconds, evaluator, estimates = time.process_time() - start, judge.call_args.args[0], {}
     online = AutoHFPS("MlpPolicy", TASKS[task][0], seed=seed).learn(20_000)

@@ -21,7 +21,7 @@ from d3rlpy import algos
 
 from benchmarks.offline_tasks import EVALUATION_SEED, SEEDS, TASKS, Results, make_log
 from sb3_hodgeflow import HFPS, Memory
-from sb3_hodgeflow.offline import _training
+from sb3_hodgeflow.offline import training
 from sb3_hodgeflow.offline._runs import Runs
 
 RATE = 1e-3
@@ -36,21 +36,24 @@ def make(name: str, space: Any) -> Any:
         shared = {"encoder_factory": network, "learning_rate": RATE, "batch_size": 64}
         if name == "BC":
             return algos.DiscreteBCConfig(**shared).create()
-        return algos.DiscreteCQLConfig(**shared, gamma=_training.GAMMA, target_update_interval=100).create()
+        return algos.DiscreteCQLConfig(**shared, gamma=training.GAMMA, target_update_interval=100).create()
     shared = {"action_scaler": d3rlpy.preprocessing.MinMaxActionScaler(space.low, space.high), "batch_size": 64}
     if name == "BC":
         return algos.BCConfig(**shared, encoder_factory=network, learning_rate=RATE).create()
     networks = {"actor_encoder_factory": network, "critic_encoder_factory": network}
     rates = {"actor_learning_rate": RATE, "critic_learning_rate": RATE}
-    return algos.CQLConfig(**shared, **networks, **rates, gamma=_training.GAMMA, tau=0.02).create()
+    return algos.CQLConfig(**shared, **networks, **rates, gamma=training.GAMMA, tau=0.02).create()
 
 
 def run(name: str, task: str, seed: int, memory: Memory, n_updates: int) -> dict[str, float]:
     log = log_of(task, seed)
     runs, space = Runs.of(log), log.action_space
-    ours = HFPS._for_spaces(log.observation_space, space, memory=memory, normalize=True, gamma=_training.GAMMA)
-    _training.load_log(ours, runs)
-    steps, inputs = ours._experience().read(np.arange(runs.size), _training.GAMMA, 1), ours.policy.inputs
+    ours = HFPS._for_spaces(log.observation_space, space, memory=memory, normalize=True, gamma=training.GAMMA)
+    training.load_log(ours.learner, ours.replay_buffer, runs)
+    steps, inputs = (
+        ours.learner.experience(ours.replay_buffer).read(np.arange(runs.size), training.GAMMA, 1),
+        ours.policy.inputs,
+    )
     timeouts = runs.last & ~runs.terminated
     data = d3rlpy.dataset.MDPDataset(steps.observations, steps.actions, steps.rewards, runs.terminated, timeouts)
 

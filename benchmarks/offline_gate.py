@@ -21,7 +21,7 @@ from scipy import stats
 from benchmarks.offline_tasks import Results, true_returns
 from sb3_hodgeflow import HFPS, record
 from sb3_hodgeflow.envs import PIController, heater
-from sb3_hodgeflow.offline import _training
+from sb3_hodgeflow.offline import training
 from sb3_hodgeflow.offline._runs import Runs
 from sb3_hodgeflow.wrappers import DelayedReward
 
@@ -40,11 +40,12 @@ def run(seed: int) -> dict[str, Any]:
         found[f"delayed, {arm}"] = true_returns(model.learn(10_000), "", EPISODES, gym.make("Pendulum-v1")).mean()
 
     log = record("hodgeflow/Heater-v0", PIController(), 10_000, 0.2, seed)
-    choices = {"memory": 8, "gamma": _training.GAMMA, "action_levels": 21, "seed": seed}
+    choices = {"memory": 8, "gamma": training.GAMMA, "action_levels": 21, "seed": seed}
     for arm, settings, pessimism in (("ablation", ABLATION, 0.0), ("gate", GATE, 0.0), ("pessimism", ABLATION, 0.5)):
         model = HFPS._for_spaces(log.observation_space, log.action_space, **LEARNER, **choices, **settings)
-        _training.load_log(model, Runs.of(log))
-        _training.fit(model, log, _training.STAGES[1], 500, pessimism, lambda _: None)
+        training.load_log(model.learner, model.replay_buffer, Runs.of(log))
+        with model.learner.using(**training._changes(model.learner, log, training.STAGES[1], pessimism, {})):
+            training.fit(model.learner, model.replay_buffer, 500, {}, lambda _: None)
         found[f"log, {arm}"] = true_returns(model, "Heater", EPISODES).mean()
         with mock.patch.object(heater, "_DEAD_STEPS", 6):
             found[f"shifted, {arm}"] = true_returns(model, "Heater", EPISODES).mean()

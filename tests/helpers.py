@@ -124,6 +124,21 @@ def assert_same(first, second, **tolerance):
     th.testing.assert_close(first, second, **(tolerance or {"rtol": 0, "atol": 0}))
 
 
+def assert_same_race(first, second):
+    assert (first._race.standings, first._race.umpire) == (second._race.standings, second._race.umpire)
+    assert first.reasons == second.reasons
+    for one, other in zip(first._learners(), second._learners(), strict=True):
+        assert one.settings == other.settings
+        for name, state in one.parameters().items():
+            assert_same(state.get("state", state), other.parameters()[name].get("state", other.parameters()[name]))
+
+
+def sample(model, size):
+    """A minibatch as the update takes it."""
+    with model.learner.using(batch_size=size):
+        return model.learner.as_tensors(model.learner.sample(model.replay_buffer, model.get_vec_normalize_env()))
+
+
 def set_linear(layer, weight, bias):
     with th.no_grad():
         layer.weight.copy_(th.tensor(weight))

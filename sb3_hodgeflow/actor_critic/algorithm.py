@@ -162,7 +162,8 @@ class HodgeActorCritic(ReplayAlgorithm):
     # Learning
 
     def _update(self, sample: tuple[Transitions, th.Tensor | None], steps: GuardedSteps) -> _Statistics:
-        assert self.gate is not None
+        gate = self.gate
+        assert gate is not None
         policy, distribution = self.policy, self.policy.actor.distribution
         batch, behaviour_log_probs = sample
 
@@ -175,7 +176,7 @@ class HodgeActorCritic(ReplayAlgorithm):
         steps.require_finite("TD error", td_error)
         steps.require_finite("log-probability of an action", log_probs)
 
-        effective, statistics = self.gate(
+        effective, statistics = gate(
             td_error, batch.observations, batch.next_observations, batch.discounts, batch.terminated, steps
         )
         weights = self._importance_weights(log_probs.detach(), behaviour_log_probs)

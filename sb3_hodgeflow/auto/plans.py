@@ -1,8 +1,11 @@
 """The settings that all of ``AutoHFPS``'s learners share, and those in which they differ."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
+from sb3_hodgeflow.learning.settings import Settings
 from sb3_hodgeflow.runtime.memory import Memory
 from sb3_hodgeflow.runtime.spaces import Actions
 
@@ -46,55 +49,38 @@ def for_the_run(total_timesteps: int, n_envs: int, train_freq: int | None) -> di
     }
 
 
-class Plan(NamedTuple):
-    """What sets one learner apart. Saved models record this class's path."""
-
-    gamma: float
-    n_steps: int
-    memory: Memory
-    td_clip: float
-    action_degree: Any = None
-
-    def __str__(self) -> str:
-        memory = self.memory
-        parts = [f"the last {memory.window} step{'s' * (memory.window > 1)}"] * (memory.window > 0)
-        parts += ["running averages"] * bool(memory.traces) + ["the first observation"] * memory.first
-        ahead = f"looks about {1 / (1 - self.gamma):.0f} steps ahead" if self.gamma < 1 else "looks to the end"
-        shape = ", treats actions as amounts" * (self.action_degree is not None)
-        return f"remembers {', '.join(parts) or 'nothing'}, {ahead}{shape}, and has {self.n_steps}-step targets"
+def _plan(gamma: float, n_steps: int, memory: Memory, td_clip: float, action_degree: Any = None) -> dict[str, Any]:
+    """What sets one learner apart."""
+    return {"gamma": gamma, "n_steps": n_steps, "memory": memory, "td_clip": td_clip, "action_degree": action_degree}
 
 
 #: The first learner of a race. It is far-sighted, and so often the last to show its worth.
-FAVOURITE = Plan(0.99, 5, Memory(), 1.0)
+FAVOURITE = _plan(0.99, 5, Memory(), 1.0)
 
 
-def entrants(window: int, actions: Actions, fixed: dict[str, Any]) -> list[Plan]:
-    """The learners of a race.
-
-    :param window: the past steps that the task seems to need
-    :param fixed: the fields of ``Plan`` that the user gave
-    """
+def entrants(window: int, actions: Actions) -> list[dict[str, Any]]:
+    """The learners of a race, on a task that seems to need ``window`` past steps."""
     some, more, averages = window and window + 1, max(window + 1, 4), (8, 32)
     stiff, supple = (2, 4) if actions.continuous else (None, None)
-    steady = Plan(0.98, 1, Memory(more, averages if more > 8 else ()), 0.3, stiff)
+    steady = _plan(0.98, 1, Memory(more, averages if more > 8 else ()), 0.3, stiff)
     plans = [
-        FAVOURITE._replace(memory=Memory(some), action_degree=stiff),
+        FAVOURITE | {"memory": Memory(some), "action_degree": stiff},
         # The next two regulate. Averages reveal a slow disturbance, as a PI controller's integral does, and a tight
         # clip keeps the large TD errors of upsets from drowning the small differences between actions.
         steady,
-        Plan(0.9, 1, Memory(more + min(2 * window, 8), averages), 0.03, supple),
-        Plan(0.99, 5, Memory(min(more, 4), (8, 64), True), 1.0, supple),
+        _plan(0.9, 1, Memory(more + min(2 * window, 8), averages), 0.03, supple),
+        _plan(0.99, 5, Memory(min(more, 4), (8, 64), True), 1.0, supple),
     ]
     if actions.levels.max() >= _FEWEST_AMOUNTS:  # Only a trial can tell.
-        plans.append(steady._replace(action_degree=2))
-    return _distinct(plans, fixed)
+        plans.append(steady | {"action_degree": 2})
+    return plans
 
 
-def after_a_log(kept: Plan, fixed: dict[str, Any]) -> list[Plan]:
-    """Learners that all start from what a log taught. A log often cannot show which targets suit the plant."""
-    return _distinct([kept, kept._replace(n_steps=5, td_clip=1.0), kept._replace(n_steps=1, td_clip=0.05)], fixed)
+#: Learners that all start from what a log taught. A log often cannot show which targets suit the plant.
+AFTER_A_LOG: list[dict[str, Any]] = [{}, {"n_steps": 5, "td_clip": 1.0}, {"n_steps": 1, "td_clip": 0.05}]
 
 
-def _distinct(plans: list[Plan], fixed: dict[str, Any]) -> list[Plan]:
-    plans = [plan._replace(**fixed) for plan in plans]
-    return [plan for place, plan in enumerate(plans) if plan not in plans[:place]]
+def distinct(shared: Settings, plans: list[dict[str, Any]], given: Collection[str]) -> list[Settings]:
+    """The plans as settings, in which what the user has ``given`` stays as it is in ``shared``."""
+    settings = [replace(shared, **{name: plan[name] for name in plan if name not in given}) for plan in plans]
+    return [one for place, one in enumerate(settings) if one not in settings[:place]]

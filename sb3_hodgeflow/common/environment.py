@@ -87,3 +87,16 @@ def explain_vector_reward(error: Exception) -> None:
 
 def vector_reward() -> ValueError:
     return ValueError("Rewards must be scalars, and the environment returned an array: return float(its sum)")
+
+
+def reset_again(env: VecEnv) -> Any:
+    """Reset environments that have just reset themselves. A ``Monitor`` may be set to refuse that as too early."""
+    flag = "allow_early_resets"
+    strict = [i for i, allowed in enumerate(env.get_attr(flag)) if not allowed] if env.has_attr(flag) else []
+    if not strict:
+        return env.reset()
+    env.env_method("set_wrapper_attr", flag, True, indices=strict)
+    try:
+        return env.reset()
+    finally:
+        env.env_method("set_wrapper_attr", flag, False, indices=strict)

@@ -2,10 +2,10 @@
 
 import os
 import warnings
-from abc import abstractmethod
 from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
@@ -19,16 +19,17 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_hodgeflow._checks import check_choice, check_count, check_range
+from sb3_hodgeflow._checks import check_choice, check_count
 from sb3_hodgeflow.common import environment, normalization, saving, wrapping
 from sb3_hodgeflow.common.checkpoints import Checkpoints
 from sb3_hodgeflow.common.controller import ModelController
 from sb3_hodgeflow.common.persistence import StoredAlgorithm
 from sb3_hodgeflow.learning import replay
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
-from sb3_hodgeflow.learning.optimization import GuardedSteps, Scalar
-from sb3_hodgeflow.learning.potential import PotentialGate
+from sb3_hodgeflow.learning.optimization import OPTIMIZERS, GuardedSteps, Scalar, set_rates
+from sb3_hodgeflow.learning.potential import PotentialGate, gate_of
 from sb3_hodgeflow.learning.schedules import learning_rate_schedule
+from sb3_hodgeflow.learning.settings import Settings, setting, setting_names
 from sb3_hodgeflow.learning.spaces import (
     check_action_space,
     check_finite,
@@ -43,12 +44,6 @@ Self = TypeVar("Self", bound="ReplayAlgorithm")
 LOG_STEPS = 1000
 # In a run without callbacks, the fused path looks for changes to the policy only once in this many steps.
 _TRUSTED_STEPS = 64
-# A policy's optimisers, with the arguments that set their rates. `None` there follows `learning_rate`.
-_RATES = {
-    "optimizer": "learning_rate",
-    "potential_optimizer": "potential_learning_rate",
-    "actor_optimizer": "actor_learning_rate",
-}
 
 
 class Statistics(Protocol):
@@ -60,15 +55,18 @@ class Statistics(Protocol):
 class ReplayAlgorithm(StoredAlgorithm):
     """A subclass sets ``algorithm_name``, and implements :meth:`_sample` and :meth:`_update`.
 
-    The first of its ``policy_aliases`` is the base of its policies. With a ``potential_net``, it owns a ``gate``.
+    The first of its ``policy_aliases`` is the base of its policies. Attributes such as ``gamma`` read and change
+    its ``settings``.
     """
 
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Discrete,)
 
     policy: Any
-    gate: PotentialGate | None = None
-    td_clip: float
-    max_grad_norm: float
+    settings = Settings()
+    gamma, n_steps, batch_size, tau = setting(), setting(), setting(), setting()
+    td_clip, max_grad_norm, double_q = setting(), setting(), setting()
+    topo_weight, gate_power, potential_steps = setting(), setting(), setting()
+    max_rescale, differential = setting(), setting()
     _last_original_obs: Any
 
     # True from the choice of an action until its transition is stored, and so after any interruption in between.
@@ -115,17 +113,20 @@ class ReplayAlgorithm(StoredAlgorithm):
         normalization.check_wrapper_order(wrapped)
         return wrapped
 
+    def configure(self, **changes: Any) -> None:
+        """Change fields of ``settings``."""
+        self.settings = replace(self.settings, **changes)
+
+    @property
+    def gate(self) -> PotentialGate | None:
+        """The potential and its gate, if the policy has one."""
+        return gate_of(self.policy, self.settings)
+
     def _check_hyperparameters(self) -> None:
         """Check the ranges, and turn whole-number floats into ints."""
         self.buffer_size = check_count("buffer_size", self.buffer_size)
-        self.batch_size = check_count("batch_size", self.batch_size)
         self.learning_starts = check_count("learning_starts", self.learning_starts, 0)
         self.gradient_steps = check_count("gradient_steps", self.gradient_steps, -1)
-        self.n_steps = check_count("n_steps", self.n_steps)
-        self.gamma = check_range("gamma", self.gamma, 0, 1)
-        self.tau = check_range("tau", self.tau, 0, 1)
-        self.max_grad_norm = check_range("max_grad_norm", self.max_grad_norm, 0, open_low=True)
-        self.td_clip = check_range("td_clip", self.td_clip, 0, open_low=True)
         name, base = next(iter(self.policy_aliases.items()))
         if not issubclass(self.policy_class, base):
             raise ValueError(
@@ -148,8 +149,11 @@ class ReplayAlgorithm(StoredAlgorithm):
 
     def _setup_lr_schedule(self) -> None:
         self.lr_schedule = learning_rate_schedule("learning_rate", self.learning_rate)
-        rates = {name: getattr(self, name, None) for name in list(_RATES.values())[1:]}
-        self._schedules = {name: learning_rate_schedule(name, rate) for name, rate in rates.items() if rate is not None}
+        self._schedules = {
+            optimizer: learning_rate_schedule(name, rate)
+            for optimizer, name in list(OPTIMIZERS.items())[1:]
+            if (rate := getattr(self, name, None)) is not None
+        }
 
     def _setup_model(self) -> None:
         # SB3's version writes its choice of buffer, γ and n into the saved settings, where overrides miss them.
@@ -161,11 +165,7 @@ class ReplayAlgorithm(StoredAlgorithm):
         self._check_hyperparameters()
         self._setup_lr_schedule()
         self.set_random_seed(self._run_seed())
-        self.policy = self.policy_class(
-            self.observation_space, self.action_space, self.lr_schedule, **self._policy_arguments()
-        ).to(self.device)
-        self._optimizers = [name for name in _RATES if hasattr(self.policy, name)]
-        self._renew_gate()
+        self._make_policy()
         if vars(self).get("replay_buffer") is None:
             vars(self).pop("replay_buffer", None)
             if not issubclass(self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
@@ -176,10 +176,10 @@ class ReplayAlgorithm(StoredAlgorithm):
         if self.env is not None:
             self._check_normalization()
 
-    def _renew_gate(self) -> None:
-        if hasattr(self.policy, "potential_net"):
-            self.gate = PotentialGate._of(self, getattr(self, "_residual_pessimism", 0.0))
-            self.potential_steps = int(self.gate.potential_steps)
+    def _make_policy(self) -> None:
+        arguments = self._policy_arguments()
+        self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
+        self.policy.to(self.device)
 
     def _policy_arguments(self) -> dict[str, Any]:
         return dict(self.policy_kwargs)
@@ -301,27 +301,29 @@ class ReplayAlgorithm(StoredAlgorithm):
         remaining = self._current_progress_remaining
         common = self.lr_schedule(remaining)
         self.logger.record("train/learning_rate", common)
-        for name in self._optimizers:
-            schedule = self._schedules.get(_RATES[name])
-            for group in getattr(self.policy, name).param_groups:
-                group["lr"] = float(common if schedule is None else schedule(remaining))
+        others = {name: float(schedule(remaining)) for name, schedule in self._schedules.items()}
+        for policy in self._policies():
+            set_rates(policy, float(common), **others)
+
+    def _policies(self) -> list[Any]:
+        """Those that are being trained."""
+        return [self.policy]
 
     def _run_updates(self, gradient_steps: int, batch_size: int) -> Sequence[Statistics]:
         self.policy.set_training_mode(True)
-        self._configure_buffer()  # A callback may have changed γ, n or the gate's settings.
-        self._renew_gate()
+        self._configure_buffer()  # A callback may have changed γ or n.
         steps = GuardedSteps(self.max_grad_norm, self.num_timesteps)
         updates = [self._update(self._sample(batch_size), steps) for _ in range(gradient_steps)]
         steps.finish()
         return updates
 
-    @abstractmethod
     def _sample(self, batch_size: int) -> Any:
         """A minibatch from the replay buffer, in tensors."""
+        raise NotImplementedError
 
-    @abstractmethod
     def _update(self, batch: Any, steps: GuardedSteps) -> Statistics:
         """One update with autograd."""
+        raise NotImplementedError
 
     def controller(self) -> Any:
         """The agent as a function from one observation to one action, which keeps its memory until ``reset()``.
@@ -444,9 +446,17 @@ class ReplayAlgorithm(StoredAlgorithm):
 
     # Saving and loading
 
+    def _attributes(self) -> dict[str, Any]:
+        arguments, default = self._argument_names(), Settings()
+        settings = {name: getattr(self, name) for name in setting_names(type(self))}
+        for name in settings.keys() - arguments:  # What a class does not take, `load` must not take either.
+            if settings[name] == getattr(default, name.removeprefix("_")):
+                del settings[name]
+        return {**super()._attributes(), **settings}
+
     def _excluded_save_params(self) -> list[str]:
-        own = ["lr_schedule", "_schedules", "_optimizers", "_log_steps", "_checkpoints", "gate"]
+        own = ["lr_schedule", "_schedules", "_log_steps", "_checkpoints", "settings"]
         return [*super()._excluded_save_params(), *own]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", *(f"policy.{name}" for name in self._optimizers)], []
+        return ["policy", *(f"policy.{name}" for name in OPTIMIZERS if hasattr(self.policy, name))], []

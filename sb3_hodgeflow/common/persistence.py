@@ -108,8 +108,6 @@ class StoredAlgorithm(OffPolicyAlgorithm):
 
     def _write(self, path: PathOrFile, attributes: dict[str, Any], **others: Any) -> None:
         _register_ours()
-        if hasattr(self, "_describe_meaning"):
-            attributes["_meaning"] = self._describe_meaning()
         variables = {name: recursive_getattr(self, name) for name in self._get_torch_save_params()[1]}
         store.write(path, "zip", {store.MODEL: attributes, **others}, {**self.get_parameters(), _VARIABLES: variables})
 
@@ -150,6 +148,7 @@ class StoredAlgorithm(OffPolicyAlgorithm):
                 replaced[name] if name in replaced else archive.read(name) if name in archive else None
                 for name in (store.BUFFER, store.NORMALIZER)
             )
+        legacy.upgrade(saved, parameters)
         if kwargs.get("policy_kwargs", saved["policy_kwargs"]) != saved["policy_kwargs"]:
             raise ValueError(f"policy_kwargs cannot change at a load: the file has {saved['policy_kwargs']}")
 
@@ -214,6 +213,7 @@ class StoredAlgorithm(OffPolicyAlgorithm):
             with store.Archive(load_path_or_dict) as archive:
                 parameters = archive.parameters()
             parameters.pop(_VARIABLES, None)
+            legacy.upgrade({}, parameters)
         super().set_parameters(parameters, exact_match, device)
 
     def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True, *, trusted: bool = False) -> None:

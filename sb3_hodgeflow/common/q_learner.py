@@ -1,41 +1,67 @@
 """What the feed-forward and the recurrent Q-learners share: the exploration schedule and the target network."""
 
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule, polyak_update
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule
 
-from sb3_hodgeflow._checks import check_choice, check_count, check_range
+from sb3_hodgeflow._checks import check_count, check_range
 from sb3_hodgeflow.common.off_policy import ReplayAlgorithm
-from sb3_hodgeflow.common.saving import PathOrFile
 from sb3_hodgeflow.learning.exploration import explore
+from sb3_hodgeflow.learning.policies import State
 
-State = tuple[np.ndarray, ...] | None
-
+# SB3's off-policy algorithm has these, and its DQN does not.
+_NOT_FOR_Q = {"action_noise", "use_sde", "sde_sample_freq", "use_sde_at_warmup", "sde_support"}
+_NOT_FOR_Q |= {"support_multi_env", "monitor_wrapper", "supported_action_spaces"}
 # So many calls of predict() in a row without a state are a loop that drops it.
 _FORGETFUL_CALLS = 5
 
 
-class _AnyActions(OffPolicyAlgorithm):
-    """Stands behind DQN, to drop its demand for Discrete actions. ``action_spaces`` lists what a learner takes."""
+class QLearner(ReplayAlgorithm):
+    """It takes the arguments of SB3's DQN. Its schedules count environment steps, and survive a resumed run."""
 
-    def __init__(self, *args: Any, supported_action_spaces: Any = None, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-
-
-class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
-    """SB3's DQN, whose schedules count environment steps and survive a resumed run."""
-
-    double_q: bool
+    exploration_rate = 0.0
     _steps_since_target_update = 0
     _exploration_horizon = 0  # Length of the run that began the exploration schedule. Continued runs keep to it.
     _last_state: Any = None  # The memory, after the last action.
     _calls_without_state = 0
+
+    def __init__(
+        self,
+        policy: Any,
+        env: GymEnv | str | None,
+        learning_rate: Any,
+        *,
+        target_update_interval: int,
+        exploration_fraction: float = 0.1,
+        exploration_initial_eps: float = 1.0,
+        exploration_final_eps: float = 0.05,
+        max_grad_norm: float = 10,
+        tau: float = 1.0,
+        _init_setup_model: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(policy, env, learning_rate, tau=tau, sde_support=False, support_multi_env=True, **kwargs)
+        self.target_update_interval, self.max_grad_norm = target_update_interval, max_grad_norm
+        self.exploration_initial_eps, self.exploration_final_eps = exploration_initial_eps, exploration_final_eps
+        self.exploration_fraction = exploration_fraction
+        if _init_setup_model:
+            self._setup_model()
+
+    @classmethod
+    def _argument_names(cls) -> set[str]:
+        return super()._argument_names() - _NOT_FOR_Q
+
+    @property
+    def q_net(self) -> Any:
+        return self.policy.q_net
+
+    @property
+    def q_net_target(self) -> Any:
+        return self.policy.q_net_target
 
     def _check_hyperparameters(self) -> None:
         super()._check_hyperparameters()
@@ -43,12 +69,13 @@ class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
         self.exploration_fraction = check_range("exploration_fraction", self.exploration_fraction, 0, 1)
         self.exploration_initial_eps = check_range("exploration_initial_eps", self.exploration_initial_eps, 0, 1)
         self.exploration_final_eps = check_range("exploration_final_eps", self.exploration_final_eps, 0, 1)
-        self.double_q = bool(check_choice("double_q", self.double_q, (False, True)))
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._create_aliases()
         self._check_meaning()
+        self._setup_exploration()
+
+    def _setup_exploration(self) -> None:
         self.exploration_schedule = (
             LinearSchedule(self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction)
             if self.exploration_fraction > 0
@@ -73,15 +100,8 @@ class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
                     "Make a new model: it can learn from the old one's steps, with load_replay_buffer()"
                 )
 
-    def save(
-        self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
-    ) -> None:
-        """Save as SB3 does. An earlier file stays whole until the new one is complete."""
-        self._meaning = self._describe_meaning()
-        try:
-            super().save(path, exclude, include)
-        finally:
-            del self._meaning
+    def _attributes(self) -> dict[str, Any]:
+        return {**super()._attributes(), "_meaning": self._describe_meaning()}
 
     def _apply_overrides(self, names: set[str]) -> None:
         if {"exploration_fraction", "exploration_initial_eps", "exploration_final_eps"} & names:
@@ -157,7 +177,6 @@ class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
         return choices.decode(levels).reshape(actions.shape)
 
     def _on_step(self) -> None:
-        self._n_calls += 1
         self._steps_since_target_update += self.n_envs
         if self._steps_since_target_update >= self.target_update_interval:
             self._steps_since_target_update %= self.target_update_interval
@@ -166,7 +185,4 @@ class QLearner(ReplayAlgorithm, DQN, _AnyActions):  # type: ignore[misc]
         self._logger.record("rollout/exploration_rate", self.exploration_rate)
 
     def _update_target(self) -> None:
-        online, target = self.policy.q_net, self.policy.q_net_target
-        polyak_update(online.parameters(), target.parameters(), self.tau)
-        for source, copy in zip(online.buffers(), target.buffers(), strict=True):  # Such as BatchNorm's statistics.
-            copy.copy_(source)
+        self.policy.update_target(self.tau)

@@ -36,13 +36,12 @@ class Controller(NumpyController):
 
 
 def build(model: Any, interface: Interface) -> bytes:
-    agent = model._runtime_controller() if hasattr(model, "_runtime_controller") else None
+    agent = model.agent() if hasattr(model, "agent") else None
     if agent is None or interface.transposed:
         raise ValueError(
             f"A .py file holds a feed-forward Q-network of Linear, LayerNorm, ReLU and Tanh layers, and this "
             f"{type(model).__name__} is recurrent, an actor-critic, reads images or is customised. Export it to .onnx"
         )
-    agent = agent.agent
     inputs, seen, acted = agent.inputs, agent.inputs.observations, agent.inputs.actions
     limits = ", ".join(_literal(getattr(acted, name).tolist()) for name in ("low", "high", "levels"))
     constants = {

@@ -1,24 +1,45 @@
-"""HodgeFlow Policy Search. ``HFPS._update`` is the algorithm."""
+"""HodgeFlow Policy Search, as an algorithm of SB3. ``Learner.update`` is the paper's update."""
 
+import inspect
+import warnings
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, TypeVar
 
+import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hodgeflow.hfps.from_log import LogLearner
+from sb3_hodgeflow._checks import check_count
+from sb3_hodgeflow.common.q_learner import QLearner
+from sb3_hodgeflow.hfps.adapting import NO_NORMALIZER, in_spaces_of
 from sb3_hodgeflow.hfps.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_hodgeflow.hodge.gate import SHARPNESS, rms
-from sb3_hodgeflow.learning.buffers import Transitions
-from sb3_hodgeflow.learning.networks import best_levels, value_of
-from sb3_hodgeflow.learning.optimization import GuardedSteps
+from sb3_hodgeflow.learning import scaling
+from sb3_hodgeflow.learning.buffers import TransitionBuffer, take
+from sb3_hodgeflow.learning.exploration import Exploration
+from sb3_hodgeflow.learning.learner import Blueprint, Learner, Lesson
+from sb3_hodgeflow.learning.policies import State
 from sb3_hodgeflow.learning.potential import QStatistics
-from sb3_hodgeflow.runtime.memory import Memory
+from sb3_hodgeflow.learning.settings import setting
+from sb3_hodgeflow.learning.spaces import describe_actions
+from sb3_hodgeflow.runtime import Agent, Memory, NumpyController
+
+# The share of clipped TD errors is judged over this many updates.
+_CLIP_WINDOW = 500
+# After a log, the pull towards its actions fades over this share of the first run, and few actions explore.
+_FADE, _EXPLORATION_AFTER_A_LOG = 0.25, 0.02
+_EXPLORATION_ARGUMENTS = ("exploration_initial_eps", "exploration_final_eps", "exploration_hold")
+_CHOSEN_FOR_A_LOG = ("learning_rate", "potential_learning_rate", "n_steps", "td_clip", "tau", "target_update_interval")
+
+Self = TypeVar("Self", bound="HFPS")
 
 
-class HFPS(LogLearner):
+class HFPS(QLearner):
     """HodgeFlow Policy Search (Zhang, Tang and Lan).
 
     A DQN in which a potential network splits each TD error into an integrable part and a residual, and a gate
@@ -46,38 +67,18 @@ class HFPS(LogLearner):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
+    action_spaces = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+    learner_class: ClassVar[type[Learner]] = Learner
 
-    def _update(self, batch: Transitions, steps: GuardedSteps) -> QStatistics:
-        """One update, with autograd. ``fused/update.py`` computes the same."""
-        policy, actions = self.policy, self.policy.actions
+    learner: Learner
+    memory, normalize, action_levels, action_degree, fused = setting(), setting(), setting(), setting(), setting()
 
-        # The TD error: δ = r + γ (1 − terminated) Q_target(s′, best action) − Q(s, a).
-        outputs = policy.q_net(batch.observations)
-        q_values = value_of(outputs, batch.actions, actions)
-        with th.no_grad():
-            target = policy.q_net_target(batch.next_observations)
-            best = best_levels(policy.q_net(batch.next_observations) if self.double_q else target, actions)
-            ahead = batch.discounts * (1 - batch.terminated) * value_of(target, best, actions)
-            td_error = batch.rewards + ahead - q_values
-        steps.require_finite("TD error", td_error)
-
-        # Clip it. Then fit the potential to it, and gate its integrable part in.
-        effective, statistics = td_error.clamp(-self.td_clip, self.td_clip), None
-        if self.gate is not None:
-            effective, statistics = self.gate(
-                td_error, batch.observations, batch.next_observations, batch.discounts, batch.terminated, steps
-            )
-
-        # Step Q. This has the gradient of ½ mean (Q − stop_gradient(Q + δ_eff))², without the rounding of Q + δ_eff.
-        loss = -(effective * q_values).mean()
-        if self._conservatism:  # From a log: the cross-entropy of the logged action, in each dimension.
-            dimensions = (SHARPNESS * outputs).split(actions.levels.tolist(), dim=1)
-            log_chances = th.cat([dimension.log_softmax(dim=1) for dimension in dimensions], dim=1)
-            loss = loss - self._conservatism / SHARPNESS * value_of(log_chances, batch.actions, actions).mean()
-        steps.step(policy.optimizer, loss, "Q-network")
-        return QStatistics(0.5 * rms(effective) ** 2, statistics, (td_error.abs() > self.td_clip).float().mean())
-
-    _compiled_update = _update
+    _conservatism, _first_conservatism = setting(), 0.0  # Above 0 only for a model that starts from a log.
+    _knows_a_log = _spaces_from_log = False
+    #: For each candidate that was trained on a log: its ``updates``, ``value``, ``interval`` and ``chosen``.
+    _candidates: Sequence[dict[str, Any]] = ()
+    _scale_checked = _scale_warned = False
+    _clipped_shares: tuple[float, int] = (0.0, 0)
 
     # The arguments are spelt out, rather than passed on as **kwargs, for editors and help().
     def __init__(
@@ -130,8 +131,259 @@ class HFPS(LogLearner):
         self.memory, self.normalize, self.action_levels = memory, normalize, action_levels
         self.action_degree, self.exploration_hold = action_degree, exploration_hold
         super().__init__(
-            policy, env, learning_rate, buffer_size, learning_starts, batch_size, tau, gamma, train_freq,
-            gradient_steps, replay_buffer_class, replay_buffer_kwargs, optimize_memory_usage, n_steps,
-            target_update_interval, exploration_fraction, exploration_initial_eps, exploration_final_eps,
-            max_grad_norm, stats_window_size, tensorboard_log, policy_kwargs, verbose, seed, device, _init_setup_model,
-        )  # fmt: skip
+            policy,
+            env,
+            learning_rate,
+            buffer_size=buffer_size,
+            learning_starts=learning_starts,
+            batch_size=batch_size,
+            tau=tau,
+            gamma=gamma,
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=replay_buffer_kwargs,
+            optimize_memory_usage=optimize_memory_usage,
+            n_steps=n_steps,
+            target_update_interval=target_update_interval,
+            exploration_fraction=exploration_fraction,
+            exploration_initial_eps=exploration_initial_eps,
+            exploration_final_eps=exploration_final_eps,
+            max_grad_norm=max_grad_norm,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            _init_setup_model=_init_setup_model,
+        )
+
+    # The learner
+
+    @property
+    def policy(self) -> Any:
+        return self.learner.policy
+
+    @policy.setter
+    def policy(self, policy: Any) -> None:
+        self.learner.policy = policy
+
+    @property
+    def uses_fused(self) -> bool:
+        """Whether the next update will take the fused path."""
+        return self.learner.uses_fused
+
+    def configure(self, **changes: Any) -> None:
+        super().configure(**changes)
+        for learner in self._learners():
+            learner.settings = replace(learner.settings, **changes)
+
+    def _learners(self) -> list[Learner]:
+        """Those that are being trained."""
+        return [self.learner] if hasattr(self, "learner") else []
+
+    def _policies(self) -> list[Any]:
+        return [learner.policy for learner in self._learners()]
+
+    def _blueprint(self) -> Blueprint:
+        arguments = self.observation_space, self.action_space, self.lr_schedule, self._policy_arguments(), self.device
+        return Blueprint(self.policy_class, *arguments)  # type: ignore[arg-type]
+
+    def _make_policy(self) -> None:
+        self.learner = self.learner_class(self.settings, self._blueprint())
+
+    def _check_hyperparameters(self) -> None:
+        super()._check_hyperparameters()
+        self.exploration_hold = check_count("exploration_hold", self.exploration_hold)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._exploration = Exploration()
+        if self.policy.encodes and not issubclass(self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
+            raise ValueError(
+                f"memory and normalize do not work with {self.replay_buffer_class.__name__}, which hands out single "  # type: ignore[union-attr]
+                "transitions. Leave replay_buffer_class at its default or, for HER, use the ObservationHistory and "
+                "VecNormalize wrappers in their place"
+            )
+        if self.policy.memory.window + 1 >= self.buffer_size // self.n_envs > 1 and self.policy.memory:
+            raise ValueError(f"buffer_size={self.buffer_size} is too small for {self.policy.memory}: raise it")
+        if self.verbose >= 1 and self.learner.obstacle:
+            print(f"Using autograd instead of the fused update, because {self.learner.obstacle}")
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        self.learner.choose_path()
+        return super()._setup_learn(*args, **kwargs)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "learner", "_exploration"]
+
+    # Acting
+
+    def agent(self) -> Agent | None:
+        """A copy of the agent as plain data. ``None`` if it is customised, or is no MLP that NumPy can run."""
+        return self.learner.agent() if self._predicts_as_usual() else None
+
+    def controller(self) -> Any:
+        """The agent as it is now, as a function from one observation to one action that keeps its own memory.
+
+        ``reset()`` starts an episode. ``controller(observation, applied=action)`` tells it that its last action was
+        overridden.
+        """
+        wrapped = self._trained_normalized or self._vec_normalize_env is not None
+        return super().controller() if wrapped or (agent := self.agent()) is None else NumpyController(agent)
+
+    def _predicts_as_usual(self) -> bool:
+        return getattr(self.predict, "__func__", None) is QLearner.predict
+
+    def _greedy(self, observation: Any, state: State, episode_start: np.ndarray | None) -> tuple[np.ndarray, State]:
+        return self.learner.predict(observation, state, episode_start)
+
+    def _warming_up(self) -> bool:
+        return self.num_timesteps < self.learning_starts and not self._knows_a_log
+
+    def _exploring(self) -> Exploration:
+        exploration = self._exploration
+        exploration.rate = 1.0 if self._warming_up() else self.exploration_rate
+        exploration.longest = self.exploration_hold
+        return exploration
+
+    def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
+        seen, state, starts = self._last_obs, self._last_state, self._last_episode_starts
+        assert starts is not None
+        if self._predicts_as_usual() or self._warming_up():
+            actions, self._last_state = self.learner.act(seen, state, starts, self._exploring(), self.num_timesteps)
+        else:
+            actions, state = self.predict(seen, state, starts, deterministic=False)
+            self._last_state = self.policy.remember(state, actions)
+        return actions, actions
+
+    # Learning
+
+    def _trust(self, trusted: bool) -> None:
+        for learner in self._learners():
+            learner.trust(trusted)
+
+    def _update_target(self) -> None:
+        for learner in self._learners():
+            learner.update_target()
+
+    def _run_updates(self, gradient_steps: int, batch_size: int) -> Sequence[QStatistics]:
+        if self._conservatism:
+            left = max(1 - (1 - self._current_progress_remaining) / _FADE, 0.0)
+            self._conservatism = min(self._conservatism, self._first_conservatism * left)
+        self._configure_buffer()  # A callback may have changed γ or n.
+        lesson = Lesson(self.replay_buffer, gradient_steps, self._vec_normalize_env, self.num_timesteps)
+        if batch_size == self.batch_size:
+            updates = self._teach(lesson)
+        else:
+            with self.learner.using(batch_size=batch_size):
+                updates = self._teach(lesson)
+        if not (self._scale_warned or self.policy.normalize):
+            self._check_scale(updates)
+        return updates
+
+    def _teach(self, lesson: Lesson) -> Sequence[QStatistics]:
+        return self.learner.train(lesson)
+
+    def _check_scale(self, updates: Sequence[QStatistics]) -> None:
+        """Warn once about units that need ``normalize``."""
+        buffer, inputs, normalizer = self.replay_buffer, self.policy.inputs, self._vec_normalize_env
+        if not self._scale_checked and buffer.size():
+            self._scale_checked, cells = True, np.arange(min(buffer.size() * self.n_envs, 2000))
+            numbers = np.zeros((len(cells), 0))
+            if inputs is not None and not (normalizer and normalizer.norm_obs):
+                numbers = inputs.observations.flatten(take(buffer.observations, cells), len(cells))
+                numbers = numbers * (inputs.observations.symbols == 0)
+            rewards = buffer._normalize_reward(buffer.rewards.take(cells), normalizer)
+            self._scale_warned = scaling.warn_of_scale(numbers, rewards)
+        if not hasattr(self.policy, "potential_net") or self._scale_warned:
+            return  # Without a gate, the clip is the Huber loss and not a setting.
+        total, count = self._clipped_shares
+        for update in updates:
+            total, count = total + float(update.clipped_share or 0.0), count + 1
+        self._clipped_shares = (total, count) if count < _CLIP_WINDOW else (0.0, 0)
+        if count >= _CLIP_WINDOW and total > count / 2:
+            self._scale_warned = True
+            warnings.warn(
+                f"td_clip={self.td_clip:g} cut {total / count:.0%} of the last TD errors, so their sizes are lost. "
+                f"{scaling.FIX}, or raise td_clip",
+                stacklevel=2,
+            )
+
+    # A start from a log
+
+    def pretrain(
+        self: Self,
+        log: Any,
+        *,
+        n_updates: float | None = None,
+        residual_pessimism: float = 0.0,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Learn from a log, before ``learn``. That then keeps the log in its buffer, and has no random phase.
+
+        :param log: a ``Log``, or anything that ``read_log`` takes. Its columns are the environment's, in order
+        :param n_updates: by default, they follow from the log's length
+        :param residual_pessimism: β: each TD error loses β times the size of its residual
+        """
+        from sb3_hodgeflow.offline import training  # It brings pandas, which a run on an environment does not need.
+
+        effort = training.Effort.checked(n_updates, residual_pessimism, progress_bar)
+        if self.num_timesteps:
+            raise ValueError(
+                f"pretrain() comes before learn(), and this model has learned for {self.num_timesteps:,} steps"
+            )
+        if self.get_vec_normalize_env() is not None:
+            raise ValueError(NO_NORMALIZER)
+        self._check_can_learn_from_a_log()
+        learned = self._columns if self._spaces_from_log else None
+        self._learn_from(training.survey_in(log, self.observation_space, self.action_space, learned), effort)
+        return self
+
+    def _check_can_learn_from_a_log(self) -> None:
+        own_buffer = self.replay_buffer_class in (None, TransitionBuffer) and not self.optimize_memory_usage
+        if not (self.policy.normalize and own_buffer):
+            raise ValueError("A log needs normalize=True, and the default replay buffer without optimize_memory_usage")
+
+    def _given_names(self) -> set[str]:
+        """The arguments that the user chose. Training on a log obeys them, and chooses the rest."""
+        defaults = inspect.signature(HFPS.__init__).parameters
+        names = self._argument_names() & {*_CHOSEN_FOR_A_LOG, *_EXPLORATION_ARGUMENTS}
+        return {name for name in names if getattr(self, name) != defaults[name].default}
+
+    def _learn_from(self, survey: Any, effort: Any) -> Any:
+        """Fill the buffer with the log, and train on it. On an environment, the model then acts on what it knows."""
+        from sb3_hodgeflow.offline import training
+
+        log, given = survey.runs.log, self._given_names()
+        fixed = {name: getattr(self, name) for name in given & {*_CHOSEN_FOR_A_LOG}}
+        if "target_update_interval" in fixed and self.gradient_steps > 0:  # In updates, as there are no steps.
+            fixed["target_update_interval"] *= self.gradient_steps / (self.train_freq.frequency * self.n_envs)  # type: ignore[union-attr]
+        self.buffer_size = max(self.buffer_size, len(log) + 2 * self.n_envs)
+        self.replay_buffer = self._make_buffer(self.buffer_size)
+        outcome = training.train(self.learner, self.replay_buffer, survey, effort, fixed)
+
+        self.settings, self._candidates = self.learner.settings, outcome.candidates
+        self._n_updates += outcome.candidates[-1]["updates"]
+        self._columns = self._columns or (None if log.from_environment else training.columns_of(log))
+        self._knows_a_log = True
+        self._conservatism = self._first_conservatism = outcome.stage.conservatism
+        rate = self.exploration_final_eps
+        rate = rate if "exploration_final_eps" in given else min(rate, _EXPLORATION_AFTER_A_LOG)
+        gentle = dict(zip(_EXPLORATION_ARGUMENTS, (rate, rate, 1), strict=True))
+        vars(self).update({name: value for name, value in gentle.items() if name not in given})
+        self._setup_exploration()
+        return outcome
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        if self._spaces_from_log:
+            env = self._fit_environment(self._wrap_env(env, self.verbose), self._attributes())
+        super().set_env(env, force_reset)
+
+    @classmethod
+    def _fit_environment(cls, env: VecEnv, saved: dict[str, Any]) -> VecEnv:
+        if not saved.get("_spaces_from_log"):
+            return env
+        actions = describe_actions(saved["action_space"], saved["action_levels"])
+        return in_spaces_of(env, saved["observation_space"], saved["action_space"], actions, saved["_columns"])

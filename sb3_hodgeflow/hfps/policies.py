@@ -1,4 +1,4 @@
-"""Policies of HFPS. Saved models record this module's path."""
+"""Policies of HFPS."""
 
 from stable_baselines3.common.type_aliases import Schedule
 

@@ -1,4 +1,4 @@
-"""Replay of transitions. Saved buffers record this module's path."""
+"""Replay of transitions."""
 
 import math
 from dataclasses import dataclass

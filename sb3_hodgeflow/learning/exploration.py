@@ -15,23 +15,26 @@ def explore(levels: np.ndarray, counts: np.ndarray, rate: float, rng: Any = np.r
     return replaced
 
 
-class HeldActions:
+class Exploration:
     """Holds each random action for a Zipf(2) number of steps, or until its episode ends.
 
     :param seed: for a trial: the random actions follow from the seed, and none is held
     """
 
+    #: The chance of a random action, and the most steps for which one is held. The model sets them before each step.
+    rate, longest = 0.0, 1
+
     def __init__(self, seed: int | None = None) -> None:
         self._own = None if seed is None else np.random.RandomState(seed)
         self._held: dict[int, tuple[np.ndarray, int]] = {}  # By environment: the levels, and the steps left.
 
-    def explore(self, levels: np.ndarray, counts: np.ndarray, rate: float, longest: int, starts: np.ndarray) -> None:
+    def apply(self, levels: np.ndarray, counts: np.ndarray, starts: np.ndarray) -> None:
         """Change the greedy ``levels``, of shape (environments, dimensions), in place."""
-        replaced, held, self._held = explore(levels, counts, rate, self._own or np.random), self._held, {}
+        replaced, held, self._held = explore(levels, counts, self.rate, self._own or np.random), self._held, {}
         for env, (action, left) in held.items():
             if left and not starts[env]:
                 levels[env], self._held[env] = action, (action, left - 1)
-        if longest > 1 and self._own is None:
+        if self.longest > 1 and self._own is None:
             for env in replaced:
                 if env not in self._held:
-                    self._held[env] = levels[env].copy(), min(np.random.zipf(2), longest) - 1
+                    self._held[env] = levels[env].copy(), min(np.random.zipf(2), self.longest) - 1

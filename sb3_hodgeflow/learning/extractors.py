@@ -1,4 +1,4 @@
-"""Feature extractors for images. Saved models record this module's path."""
+"""Feature extractors for images."""
 
 import torch as th
 from gymnasium import spaces

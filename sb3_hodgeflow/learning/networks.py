@@ -1,4 +1,4 @@
-"""The Q-network and the potential network. Saved networks record this module's path."""
+"""The Q-network and the potential network."""
 
 from typing import Any
 

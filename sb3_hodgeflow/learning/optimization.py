@@ -9,6 +9,12 @@ from sb3_hodgeflow.learning.spaces import not_finite
 
 #: A value to log. With autograd it stays a tensor, so that nothing waits for a GPU.
 Scalar = float | th.Tensor
+#: The optimisers that a policy may have, with the arguments that set their rates. `None` there follows the first.
+OPTIMIZERS = {
+    "optimizer": "learning_rate",
+    "potential_optimizer": "potential_learning_rate",
+    "actor_optimizer": "actor_learning_rate",
+}
 # Where a fused optimiser obeys `grad_scale` and `found_inf`. On MPS it ignores them.
 _GUARDED_DEVICES = ("cpu", "cuda")
 
@@ -20,6 +26,13 @@ def make_optimizer(
     if kind in (th.optim.Adam, th.optim.AdamW) and not {"fused", "foreach", "differentiable"} & kwargs.keys():
         kwargs = {**kwargs, "fused": True}
     return kind(parameters, lr=learning_rate, **kwargs)
+
+
+def set_rates(policy: Any, rate: float, **others: float) -> None:
+    """Give each of a policy's optimisers the ``rate``, unless ``others`` has one under its name."""
+    for name in OPTIMIZERS:
+        for group in getattr(vars(policy).get(name), "param_groups", ()):
+            group["lr"] = others.get(name, rate)
 
 
 class GuardedSteps:

@@ -1,4 +1,4 @@
-"""Policies of the Q-learners. Saved models record this module's path."""
+"""Policies of the Q-learners."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -8,6 +8,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import polyak_update
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
@@ -18,6 +19,9 @@ from sb3_hodgeflow.learning.optimization import make_optimizer
 from sb3_hodgeflow.learning.scaling import Scaling
 from sb3_hodgeflow.learning.spaces import check_finite, describe_actions, describe_observations, has_images
 from sb3_hodgeflow.runtime.memory import MAX_WINDOW, Inputs, Memory
+
+#: What ``predict`` hands on from one step to the next.
+State = tuple[np.ndarray, ...] | None
 
 
 def as_memory(memory: Any) -> Memory:
@@ -138,6 +142,11 @@ class QPolicy(DQNPolicy):
         arguments = self._network_arguments()
         return QNetwork(**arguments, dueling=self.dueling, action_levels=self.action_levels).to(self.device)
 
+    def update_target(self, tau: float) -> None:
+        polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), tau)
+        for source, copy in zip(self.q_net.buffers(), self.q_net_target.buffers(), strict=True):
+            copy.copy_(source)  # Such as BatchNorm's statistics.
+
     def predict(
         self,
         observation: np.ndarray | dict[str, np.ndarray],
@@ -147,16 +156,17 @@ class QPolicy(DQNPolicy):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Return the greedy actions, and the state to pass with the next observations."""
         if self.encodes:
-            return self._predict_with(self._scores, observation, state, episode_start)
+            return self.predict_with(self.scores, observation, state, episode_start)
         return super().predict(observation, state, episode_start, deterministic)
 
-    def _scores(self, inputs: np.ndarray) -> np.ndarray:
+    def scores(self, inputs: np.ndarray) -> np.ndarray:
+        """The Q-values of what the networks read."""
         self.set_training_mode(False)
         with th.no_grad():
             return self.q_net(th.as_tensor(inputs, device=self.device)).cpu().numpy()
 
-    def _predict_with(
-        self, network: Callable[[np.ndarray], np.ndarray], observation: Any, state: Any, episode_start: Any
+    def predict_with(
+        self, network: Callable[..., np.ndarray], observation: Any, state: Any, episode_start: Any
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         inputs = self.inputs
         rows, batched = inputs.observations.check(observation)

@@ -1,18 +1,16 @@
 """What HFPS adds to a TD learner: fit the potential, then gate the TD error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import torch as th
 
-from sb3_hodgeflow._checks import check_choice, check_count, check_range
-from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS, apply_differential
+from sb3_hodgeflow.hodge.differentials import apply_differential
 from sb3_hodgeflow.hodge.gate import gate, rms
 from sb3_hodgeflow.learning.buffers import Observations
 from sb3_hodgeflow.learning.optimization import GuardedSteps, Scalar
+from sb3_hodgeflow.learning.settings import Settings
 from sb3_hodgeflow.learning.spaces import map_observations
-
-_MODEL_SETTINGS = ("topo_weight", "gate_power", "td_clip", "potential_steps", "max_rescale", "differential")
 
 
 class GateStatistics(NamedTuple):
@@ -67,21 +65,7 @@ class PotentialGate:
     residual_pessimism: float = 0.0
 
     def __post_init__(self) -> None:
-        check_range("topo_weight", self.topo_weight, 0, 1)
-        check_range("gate_power", self.gate_power, 0)
-        check_range("td_clip", self.td_clip, 0, open_low=True)
-        check_count("potential_steps", self.potential_steps, 0)
-        check_range("max_rescale", self.max_rescale, 1)
-        check_choice("differential", self.differential, DIFFERENTIALS)
-        check_range("max_grad_norm", self.max_grad_norm, 0, open_low=True)
-        check_range("residual_pessimism", self.residual_pessimism, 0, 1e30)
-
-    @classmethod
-    def _of(cls, model: Any, residual_pessimism: float = 0.0) -> "PotentialGate":
-        """The gate of one of our models, whose settings are its attributes: saved with it, and open to callbacks."""
-        settings = {name: getattr(model, name) for name in (*_MODEL_SETTINGS, "max_grad_norm")}
-        policy = model.policy
-        return cls(policy.potential_net, policy.potential_optimizer, **settings, residual_pessimism=residual_pessimism)
+        Settings(**{name: getattr(self, name) for name in _GATE_SETTINGS})  # It checks their ranges.
 
     def __call__(
         self,
@@ -148,3 +132,14 @@ class PotentialGate:
         if steps is None:
             guard.finish()
         return effective.view_as(td_error), statistics
+
+
+_GATE_SETTINGS = [field.name for field in fields(PotentialGate)[2:]]
+
+
+def gate_of(policy: Any, settings: Settings) -> PotentialGate | None:
+    """The gate of a policy that has a potential."""
+    if not hasattr(policy, "potential_net"):
+        return None
+    chosen = {name: getattr(settings, name) for name in _GATE_SETTINGS}
+    return PotentialGate(policy.potential_net, policy.potential_optimizer, **chosen)

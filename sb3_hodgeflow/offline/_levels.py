@@ -1,10 +1,12 @@
 """Keeps a model to the levels of the action that its log used."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch as th
 
+from sb3_hodgeflow.learning.learner import Learner
 from sb3_hodgeflow.learning.smoothing import degrees_of, level_rows
 from sb3_hodgeflow.plant import Log
 
@@ -21,14 +23,15 @@ def nearest_logged(policy: Any, log: Log) -> np.ndarray:
     return np.concatenate(rows)
 
 
-def forbid_unlogged(model: Any, nearest: np.ndarray) -> None:
+def forbid_unlogged(learner: Learner, nearest: np.ndarray) -> None:
     """Score each level that the log never used below a neighbour that it did, in every state."""
-    policy, unused = model.policy, nearest != np.arange(len(nearest))
+    policy, unused = learner.policy, nearest != np.arange(len(nearest))
     for network in (policy.q_net, policy.q_net_target):
         weights, bias = level_rows(network)
         weights[:] = weights[nearest]
         bias[:] = bias[nearest] - _MARGIN * th.as_tensor(unused, device=bias.device)
     # A polynomial through such a step would spoil the scores of the logged levels, so those dimensions become free.
     gaps = unused[policy.actions.outputs].any(axis=1).tolist()
-    degrees = [None if gap else d for d, gap in zip(degrees_of(model.action_degree, len(gaps)), gaps, strict=True)]
-    model.action_degree = degrees if any(degrees) else None
+    before = degrees_of(learner.settings.action_degree, len(gaps))
+    degrees = [None if gap else degree for degree, gap in zip(before, gaps, strict=True)]
+    learner.settings = replace(learner.settings, action_degree=degrees if any(degrees) else None)

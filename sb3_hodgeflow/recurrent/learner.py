@@ -71,9 +71,9 @@ class RecurrentQLearner(QLearner):
             policy,
             env,
             learning_rate,
-            buffer_size,
-            learning_starts,
-            batch_size,
+            buffer_size=buffer_size,
+            learning_starts=learning_starts,
+            batch_size=batch_size,
             train_freq=train_freq,
             target_update_interval=target_update_interval,
             **kwargs,
@@ -129,7 +129,7 @@ class RecurrentQLearner(QLearner):
         return self._to_tensors(self.replay_buffer.sample_sequences(batch_size, self._vec_normalize_env))
 
     def _update(self, batch: Sequences, steps: GuardedSteps) -> QStatistics:
-        """``HFPS._update``, with the LSTM's output as the state."""
+        """``Learner.update``, with the LSTM's output as the state."""
         actions = self.policy.actions
         online, target = self.policy.q_net, self.policy.q_net_target
         summaries = self._summarise(online, batch)
@@ -149,9 +149,9 @@ class RecurrentQLearner(QLearner):
         steps.require_finite("TD error", td_error)
 
         effective, statistics = td_error.clamp(-self.td_clip, self.td_clip), None
-        if self.gate is not None:
+        if (gate := self.gate) is not None:
             before, after = summaries[batch.current], summaries[batch.following]
-            effective, statistics = self.gate(td_error, before, after, batch.discounts, batch.terminated, steps)
+            effective, statistics = gate(td_error, before, after, batch.discounts, batch.terminated, steps)
         steps.step(self.policy.optimizer, -(batch.weights * effective * q_values).mean(), "Q-network")
         if self.priority_exponent > 0:
             steps.finish()  # A priority must not be NaN, and reading the errors waits for the device anyway.

@@ -6,15 +6,21 @@ import io
 import pickle
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 
 from sb3_hodgeflow.learning.schedules import ZOO_SCHEDULE, falling
+from sb3_hodgeflow.learning.settings import Settings
+from sb3_hodgeflow.race.levels import LevelsRecord
+from sb3_hodgeflow.race.race import Race
+from sb3_hodgeflow.race.standings import Standings
+from sb3_hodgeflow.race.umpire import Umpire
 from sb3_hodgeflow.store.classes import LIBRARY_CLASSES
 from sb3_hodgeflow.store.codec import class_named
 from sb3_hodgeflow.store.trust import Trust
@@ -26,6 +32,25 @@ class _ZooSchedule:
     def __setstate__(self, state: dict[str, Any]) -> None:
         schedule = falling(state["initial_value"])
         self.__dict__, self.__class__ = vars(schedule), type(schedule)  # type: ignore[assignment]
+
+
+class _Race:
+    """Holds the attributes of a race of format 2, for :func:`upgrade`."""
+
+
+class _Plan(NamedTuple):
+    gamma: float
+    n_steps: int
+    memory: Any
+    td_clip: float
+    action_degree: Any
+
+
+_STAND_INS = {
+    ZOO_SCHEDULE: _ZooSchedule,
+    "sb3_hodgeflow.auto.race.Race": _Race,
+    "sb3_hodgeflow.auto.plans.Plan": _Plan,
+}
 
 
 def _member(kind: Any, name: str) -> enum.Enum:
@@ -48,7 +73,6 @@ _HARMLESS: list[Any] = [
 _ALLOWED: dict[str, Any] = {
     **{f"{thing.__module__}.{thing.__name__}": thing for thing in _HARMLESS},
     **{f"{module}.{name}Path": Path for module in ("pathlib", "pathlib._local") for name in ("Posix", "Windows")},
-    ZOO_SCHEDULE: _ZooSchedule,
     # Harmless forms of what could do harm. The array's constructor takes raw memory, and PyTorch's function unpickles.
     "builtins.getattr": _member,
     "numpy.ndarray": None,
@@ -59,8 +83,6 @@ _ALLOWED: dict[str, Any] = {
 # Where our classes were, and the names under which they are stored now.
 _KEPT_NAMES = {
     "actor_critic.buffers": ["BehaviourBuffer"],
-    "auto.plans": ["Plan"],
-    "auto.race": ["Race"],
     "common.buffers": ["Summaries", "TransitionBuffer"],
     "common.extractors": ["MultiInputExtractor", "SmallCNN"],
     "common.policies": ["QPolicy", "QCnnPolicy", "QMultiInputPolicy"],
@@ -87,7 +109,9 @@ class _Unpickler(pickle.Unpickler):
         path = f"{module}.{name}".replace("numpy.core.", "numpy._core.")
         if path in OURS:
             return class_named(OURS[path])
-        if self.trust.granted and path != ZOO_SCHEDULE:
+        if path in _STAND_INS:
+            return _STAND_INS[path]
+        if self.trust.granted:
             if name == "_make_function":
                 self.trust.check_python("a function")
             with self.trust.importing(path):
@@ -119,3 +143,26 @@ def attribute(entry: Any, trust: Trust) -> Any:
     if isinstance(entry, dict) and ":serialized:" in entry:
         return unpickle(io.BytesIO(base64.b64decode(entry[":serialized:"])), trust)
     return entry
+
+
+def upgrade(attributes: dict[str, Any], parameters: dict[str, Any]) -> None:
+    """Bring a model's attributes and parameters to today's form, in place. A race's rivals move into the race."""
+    rivals = {name: parameters.pop(name) for name in list(parameters) if name.startswith("_rivals.")}
+    plans, old = attributes.pop("_plans", None), attributes.get("_race")
+    if not isinstance(old, _Race):
+        return
+    was = vars(old)
+    shared = Settings(**{field.name: attributes[field.name] for field in fields(Settings) if field.name in attributes})
+    shared = replace(shared, conservatism=attributes.get("_conservatism", 0.0))
+    parts = {"networks": "", "optimizer": ".optimizer", "potential_optimizer": ".potential_optimizer"}
+    records = {
+        who: LevelsRecord(
+            replace(shared, **plans[who]._asdict()),
+            {part: rivals[f"_rivals.n{who}.policy{ending}"] for part, ending in parts.items()},
+        )
+        for who in was["running"]
+        if who != was["leader"]
+    }
+    standings = Standings(*(was[name] for name in ("running", "leader", "queue", "seed", "scored", "rounds", "_round")))
+    umpire = Umpire(was["horizon"], was["steps"], was["episodic"])
+    attributes["_race"] = Race(umpire, standings, records, entered=plans is not None)

@@ -12,17 +12,16 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import HFPS, AutoHFPS, Memory
-from sb3_hodgeflow.auto import contest
 from sb3_hodgeflow.auto.lags import needed_window
-from tests.helpers import Counter, Noise, assert_same, record_logs, snapshot
+from tests.helpers import Counter, Noise, assert_same, assert_same_race, record_logs, snapshot
 
 SMALL = {"policy_kwargs": {"net_arch": [16]}, "batch_size": 16, "seed": 0, "device": "cpu"}
 
 
 @pytest.fixture(autouse=True)
 def short_races(monkeypatch):
-    monkeypatch.setattr(contest, "SHORTEST_RACE", 100)
-    monkeypatch.setattr(contest, "_FEWEST_STEPS", 50)
+    monkeypatch.setattr("sb3_hodgeflow.race.race.SHORTEST_RACE", 100)
+    monkeypatch.setattr("sb3_hodgeflow.auto.algorithm._FEWEST_STEPS", 50)
 
 
 class Echo(gym.Env):
@@ -91,11 +90,15 @@ def test_it_finds_the_memory_and_solves_the_task_within_its_steps(capsys):
     assert evaluate_policy(plain, Monitor(Echo(7)), 10)[0] > 22
 
 
+def entered(model, steps):
+    """The settings of the learners that enter the race."""
+    model.learn(steps, lambda *_: not model._race.entered)
+    return [learner.settings for learner in model._learners()]
+
+
 def test_given_arguments_are_fixed_for_every_learner():
-    model, seen = AutoHFPS("MlpPolicy", Noise(), gamma=0.5, memory=2, learning_starts=60, **SMALL), set()
-    update = model._fused_updates
-    model._fused_updates = lambda *args: seen.add((model.gamma, model.policy.memory, model.n_steps)) or update(*args)
-    model.learn(600)
+    model = AutoHFPS("MlpPolicy", Noise(), gamma=0.5, memory=2, learning_starts=60, **SMALL)
+    seen = {(one.gamma, one.memory, one.n_steps) for one in entered(model, 600)}
     assert seen == {(0.5, Memory(2), 1), (0.5, Memory(2), 5)}
     assert (model.choices["learning_starts"], model.choices["policy_kwargs"]["net_arch"]) == (60, [16])
 
@@ -111,10 +114,8 @@ def test_given_arguments_are_fixed_for_every_learner():
     ids=str,
 )
 def test_actions_that_may_be_amounts_are_tried_as_such(actions, given, degrees):
-    model, seen = AutoHFPS("MlpPolicy", Noise(action_space=actions), **given, **SMALL), []
-    update = model._fused_updates
-    model._fused_updates = lambda *args: (model._plans and seen.append(model.action_degree)) or update(*args)
-    model.learn(600)
+    model = AutoHFPS("MlpPolicy", Noise(action_space=actions), **given, **SMALL)
+    seen = [one.action_degree for one in entered(model, 600)]
     assert {tuple(degree) if given else degree for degree in seen} == degrees
 
 
@@ -132,7 +133,7 @@ def test_actions_that_may_be_amounts_are_tried_as_such(actions, given, degrees):
 def test_the_same_seed_gives_the_same_weights_and_the_race_ends(make, steps):
     first, second = (AutoHFPS("MlpPolicy", make(), **SMALL).learn(steps) for _ in range(2))
     assert_same(snapshot(first), snapshot(second))
-    assert first._reasons[-1].startswith("Chose") and not any("rival" in name for name in first.get_parameters())
+    assert first.reasons[-1].startswith("Chose") and first.decided and len(first._learners()) == 1
 
 
 def test_an_episode_that_never_ends_is_never_reset():
@@ -141,15 +142,30 @@ def test_an_episode_that_never_ends_is_never_reset():
     assert env.episode == 0
 
 
+@pytest.mark.parametrize("length", [7, 130, 700])
+def test_episodes_are_played_to_their_ends(length):
+    env, cut = Counter(length), []
+    reset = env.reset
+    env.reset = lambda **options: cut.append(env.t) or reset(**options)
+    strict = Monitor(env, allow_early_resets=False)
+    model = AutoHFPS("MlpPolicy", strict, gamma=0.5, memory=0, td_clip=1, gradient_steps=1, **SMALL)
+    model.learn(max(600, 12 * length))
+    assert set(cut) == {0, length} and cut.count(0) > 2 and model.decided and not strict.allow_early_resets
+
+
+def test_it_is_at_most_seven_classes_deep():
+    assert len([kind for kind in AutoHFPS.__mro__ if kind.__module__.startswith(("sb3", "stable"))]) <= 7
+
+
 def test_whoever_takes_over_in_mid_episode_remembers_it():
     model, checked = AutoHFPS("MlpPolicy", Counter(length=-1), **SMALL), set()
 
     def check(*_):
-        for learner in [model, *vars(model._rivals).values()]:
-            state, memory = learner._last_state, learner.policy.memory
+        for entrant in model._race.entrants.values() if model._race else ():
+            state, memory = entrant._state, entrant.learner.policy.memory
             if state and memory.window > 1 and state[0][0, 0, 2] == model.num_timesteps - 1 > 5:
                 assert state[0][0, 0, [3, 4, 7, 8]].tolist() == [0, 1, 0, 1]  # Two changes of (episode, step).
-                checked.add(learner.gamma)
+                checked.add(entrant.learner.settings.gamma)
         return True
 
     model.learn(900, check)
@@ -173,12 +189,11 @@ def test_it_resumes_in_mid_race():
     model.learn(2000, lambda *_: model.num_timesteps < 430)
     model.save(file)
     loaded = AutoHFPS.load(file, Noise(), device="cpu")
-    assert sum(name.endswith(".policy") for name in loaded.get_parameters()) >= 2
-    assert_same(snapshot(loaded), snapshot(model))
-    assert loaded.choices == model.choices and loaded._race == model._race
+    assert len(model._learners()) >= 2 and loaded.choices == model.choices
+    assert_same_race(loaded, model)
     loaded.replay_buffer = copy.deepcopy(model.replay_buffer)
     loaded.learn(2000 - 430, reset_num_timesteps=False)
-    assert loaded._reasons[-1].startswith("Chose")
+    assert loaded.reasons[-1].startswith("Chose")
 
 
 def test_each_further_run_has_a_learning_rate_of_its_own():
@@ -213,7 +228,7 @@ def test_images_are_pointed_to_hfps():
 
 def test_a_long_warm_up_still_ends_in_a_choice():
     model = AutoHFPS("MlpPolicy", Noise(), learning_starts=400, exploration_fraction=0.6, **SMALL).learn(800)
-    assert model._reasons[-1].startswith("Chose")
+    assert model.reasons[-1].startswith("Chose")
 
 
 def test_a_wide_observation_gets_a_shorter_buffer():

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 from sb3_hodgeflow import HFPS, AutoHFPS, Memory
 from sb3_hodgeflow.common import checkpoints
 from tests.forked import python
-from tests.helpers import FEEDFORWARD, RECURRENT, Noise, assert_same, make, snapshot
+from tests.helpers import FEEDFORWARD, RECURRENT, Noise, assert_same, assert_same_race, make, snapshot
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="it sends signals and forks")
 
@@ -82,7 +82,7 @@ def test_a_process_that_is_killed_in_an_update_or_a_write_leaves_a_whole_file(nu
     code = f"""
 import os, numpy
 from sb3_hodgeflow.common import checkpoints
-from tests.helpers import make
+from tests.helpers import assert_same_race, make
 model, dump = make("HFPS", fused=False), numpy.lib.format.write_array
 def kill(*_):
     if model.num_timesteps == 16:
@@ -117,18 +117,17 @@ def test_ctrl_c_writes_and_is_raised_and_the_schedules_go_on(path):
 
 @posix
 def test_a_race_goes_on_from_the_middle(path, monkeypatch):
-    monkeypatch.setattr("sb3_hodgeflow.auto.contest._FEWEST_STEPS", 500)
+    monkeypatch.setattr("sb3_hodgeflow.auto.algorithm._FEWEST_STEPS", 500)
     model = AutoHFPS("MlpPolicy", Trigger(700, send(signal.SIGINT)), seed=0, learning_starts=500)
     with pytest.raises(KeyboardInterrupt):
         model.learn(10_000, checkpoint=path)
     loaded = AutoHFPS.load(path, Trigger(100, send(signal.SIGINT)))
-    assert loaded._race == model._race and len(loaded._race.running) > 1 and loaded._reasons == model._reasons
-    assert_same(snapshot(loaded), snapshot(model))
-    assert sum(".potential_optimizer" in name or ".optimizer" in name for name in loaded.get_parameters()) > 2
+    assert len(loaded._learners()) > 1
+    assert_same_race(loaded, model)
     with pytest.raises(KeyboardInterrupt):
         loaded.learn(9300, reset_num_timesteps=False, checkpoint=path)
     again = AutoHFPS.load(path)
-    assert (again._race.steps, again._race.horizon, again.replay_buffer.size()) == (800, 10_000, 800)
+    assert (again._race.umpire.steps, again._race.umpire.horizon, again.replay_buffer.size()) == (800, 10_000, 800)
 
 
 @posix

@@ -192,9 +192,9 @@ def test_td_error_uses_the_normalised_reward():
 
 def test_td_error_of_a_model_that_normalises_is_the_one_that_it_learns_from():
     model = HFPS("MlpPolicy", "Pendulum-v1", normalize=True, learning_starts=10_000, double_q=False, seed=0).learn(300)
-    experience = model._experience()
+    experience = model.learner.experience(model.replay_buffer)
     experience.prepare(model.gamma, 1)
-    batch = model._as_tensors(experience.read(np.arange(300), model.gamma, 1))
+    batch = model.learner.as_tensors(experience.read(np.arange(300), model.gamma, 1))
     with th.no_grad():
         value = model.q_net(batch.observations).gather(1, batch.actions).flatten()
         target = batch.rewards + model.gamma * model.q_net_target(batch.next_observations).amax(dim=1)

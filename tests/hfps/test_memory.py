@@ -16,7 +16,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_hodgeflow import Memory
-from tests.helpers import FEEDFORWARD, Counter, Noise, copy_buffer, make, no_warnings, reload
+from tests.helpers import FEEDFORWARD, Counter, Noise, copy_buffer, make, no_warnings, reload, sample
 
 PLANT = spaces.Dict(level=spaces.Box(-2, 2, (2,)), mode=spaces.Discrete(3, start=-1))
 OBSERVATIONS = [spaces.Box(-2, 2, (2, 2), np.float64), spaces.MultiDiscrete([2, 3], start=[1, -1]), PLANT]
@@ -102,7 +102,7 @@ class Taped(gym.Wrapper):
 def assert_replays(model, tapes):
     """Every sample is a transition that happened, and most of the buffer can be sampled."""
     true = np.array([row for tape in tapes for row in tape.transitions(model.gamma, model.n_steps)])
-    batch = model._sample(200)
+    batch = sample(model, 200)
     rows = np.column_stack([batch[field] for field in (0, 2, 4, 5, 3)])
     errors = np.abs(rows[:, None] - true).max(axis=2)
     assert errors.min(axis=1).max() < 1e-5

@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import Memory
-from tests.helpers import Counter, Noise, assert_same, make, no_warnings
+from tests.helpers import Counter, Noise, assert_same, make, no_warnings, sample
 
 STEADY_ADAM = {"optimizer_kwargs": {"eps": 1e-3}}
 
@@ -47,7 +47,7 @@ def test_a_constant_column_is_ignored(value):
 @pytest.mark.parametrize("gamma", [0.99, 1])
 def test_a_constant_reward_is_safe(reward, gamma):
     env = gym.wrappers.TransformReward(Counter(), lambda _: reward)
-    rewards = make("HFPS", env, normalize=True, gamma=gamma).learn(40)._sample(20).rewards
+    rewards = sample(make("HFPS", env, normalize=True, gamma=gamma).learn(40), 20).rewards
     assert rewards.abs().max() < 1
 
 
@@ -65,7 +65,7 @@ def test_the_buffer_is_raw_and_the_inputs_are_standardised_and_clipped():
 def test_the_statistics_follow_the_data_and_leave_symbols_alone():
     space = spaces.Dict(level=spaces.Box(290, 310, (1,)), mode=spaces.Discrete(3))
     model = make("HFPS", make_vec_env(lambda: Noise(space), 2), "MultiInput", normalize=True).learn(400)
-    level, *mode = model._sample(4000).observations.T
+    level, *mode = sample(model, 4000).observations.T
     assert (level.mean(), level.std()) == pytest.approx((0, 1), abs=0.07)
     assert set(np.ravel(mode)) == {0, 1}
 
@@ -92,7 +92,7 @@ class Corridor(gym.Env):
 @pytest.mark.parametrize("gamma", [0.5, 0.9])
 def test_scaled_values_are_the_true_ones_shifted_and_stretched(wage, gamma):
     model = make("HFPS", Corridor(wage), normalize=True, gamma=gamma, learning_starts=199).learn(200)
-    batch, q = model._sample(500), np.zeros((3, 2))
+    batch, q = sample(model, 500), np.zeros((3, 2))
     cell, action, following = batch.observations.argmax(1), batch.actions[:, 0], batch.next_observations.argmax(1)
     for _ in range(200):
         q[cell, action] = batch.rewards.numpy() + (batch.discounts * (1 - batch.terminated)).numpy() * q[following].max(

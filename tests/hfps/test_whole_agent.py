@@ -11,7 +11,18 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import HFPS, Memory
 from tests.forked import python
-from tests.helpers import FEEDFORWARD, Noise, assert_same, copy_buffer, make, no_warnings, record_logs, reload, snapshot
+from tests.helpers import (
+    FEEDFORWARD,
+    Noise,
+    assert_same,
+    copy_buffer,
+    make,
+    no_warnings,
+    record_logs,
+    reload,
+    sample,
+    snapshot,
+)
 
 SENSORS, VALVES = spaces.Box(290, 310, (3,)), spaces.Box(0, 60, (2,))
 OPTIONS = {"memory": Memory(2, (4,), True), "normalize": True, "exploration_hold": 3, "n_steps": 2}
@@ -139,7 +150,7 @@ def test_other_overrides_take_effect():
     same = {"memory": {"window": 2, "traces": [4], "first": True}, "normalize": True, "action_levels": [7, 7]}
     model = agent()
     loaded = copy_buffer(model, reload(model, plant(), gamma=0.5, n_steps=3, exploration_hold=9.0, **same))
-    assert loaded.exploration_hold == 9 and set(loaded._sample(300).discounts.tolist()) == {0.5, 0.25, 0.125}
+    assert loaded.exploration_hold == 9 and set(sample(loaded, 300).discounts.tolist()) == {0.5, 0.25, 0.125}
 
 
 def test_the_zoo_trains_resumes_and_plays_from_yaml(tmp_path):

@@ -19,6 +19,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import HFPS, Memory
 from sb3_hodgeflow.hfps import MlpPolicy
+from sb3_hodgeflow.learning.learner import Learner
 from tests.helpers import FEEDFORWARD, Noise, assert_same, make, record_logs, snapshot
 
 CLOSE = {"rtol": 1e-3, "atol": 2e-5}
@@ -39,7 +40,7 @@ OPTIONS = {
     "buffer_size": st.sampled_from([22, 400]),
     "optimize_memory_usage": st.sampled_from([False, False, False, True]),
 }
-OFFLINE = {"_conservatism": st.sampled_from([0, 0.3]), "_residual_pessimism": st.sampled_from([0, 0.4])}
+OFFLINE = {"conservatism": st.sampled_from([0, 0.3]), "residual_pessimism": st.sampled_from([0, 0.4])}
 HODGE = {
     "potential_steps": st.integers(0, 3),
     "differential": st.sampled_from(["plain", "de_rham", "bellman"]),
@@ -91,7 +92,8 @@ def test_both_paths_give_the_same_weights_and_logs(
         options = shared | (hodge if name == "HFPS" else {})
         kind = "MultiInput" if isinstance(space, spaces.Dict) else "Mlp"
         model = make(name, env, kind, fused=fused, policy_kwargs=policy | STEADY_ADAM, **options)
-        vars(model).update(offline, _first_conservatism=offline["_conservatism"])
+        model.configure(**offline)
+        model._first_conservatism = offline["conservatism"]
         record_logs(model)
         model.learn(40, log_interval=None)
         assert model.uses_fused == fused and model._n_updates >= 4
@@ -359,9 +361,13 @@ class OwnPolicy(MlpPolicy):
     pass
 
 
+class OwnLearner(Learner):
+    def update(self, batch, gate, steps):
+        return super().update(batch._replace(rewards=0 * batch.rewards), gate, steps)
+
+
 class OwnUpdate(HFPS):
-    def _update(self, batch, steps):
-        return super()._update(batch._replace(rewards=0 * batch.rewards), steps)
+    learner_class = OwnLearner
 
 
 @pytest.mark.parametrize(
@@ -372,7 +378,7 @@ class OwnUpdate(HFPS):
         (HFPS, "MlpPolicy", {"optimizer_class": th.optim.AdamW}, "AdamW"),
         (HFPS, "MlpPolicy", {"optimizer_kwargs": {"amsgrad": True}}, "amsgrad"),
         (HFPS, OwnPolicy, {}, "OwnPolicy"),
-        (OwnUpdate, "MlpPolicy", {}, "overrides _update"),
+        (OwnUpdate, "MlpPolicy", {}, "overrides update"),
     ],
 )
 def test_customisations_are_never_ignored(algorithm, policy, policy_kwargs, reason, capsys):

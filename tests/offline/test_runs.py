@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
+from sb3_hodgeflow.offline._training import survey_of
 
 from sb3_hodgeflow import Memory, read_log, record
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
@@ -9,7 +10,6 @@ from sb3_hodgeflow.offline._evaluation import Evaluator, horizon_of
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import sparseness
 from sb3_hodgeflow.offline._spaces import action_space_of, levels_for
-from sb3_hodgeflow.offline._training import survey_of
 from tests.helpers import Counter
 from tests.offline.plants import choice_table
 

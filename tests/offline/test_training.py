@@ -7,9 +7,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import HFPS, AutoHFPS, estimate_return, read_log, record
-from sb3_hodgeflow.offline import _training
+from sb3_hodgeflow.learning.learner import Learner
+from sb3_hodgeflow.offline import training
 from sb3_hodgeflow.offline._runs import Runs
-from tests.helpers import Noise, assert_same, make, no_warnings, reload, snapshot
+from tests.helpers import Noise, assert_same, assert_same_race, make, no_warnings, reload, snapshot
 from tests.offline.plants import Dial, choice_table, dial_table
 
 TARGETS = np.linspace(41, 59, 10, dtype=np.float32)[:, None]
@@ -83,11 +84,29 @@ def test_pretrain_keeps_its_start_and_the_log():
 def test_the_rivals_of_a_pretrained_model_share_its_start_and_resume():
     model = AutoHFPS("MlpPolicy", env := Dial(), seed=0, gradient_steps=1, learning_starts=0)
     model.pretrain(dial_table(1100), n_updates=1200).learn(10_000, lambda *_: model.num_timesteps < 1200)
-    assert {(plan.n_steps, plan.td_clip) for plan in model._plans} >= {(5, 1.0), (1, 0.05)}
+    assert {(one.settings.n_steps, one.settings.td_clip) for one in model._learners()} >= {(5, 1.0), (1, 0.05)}
     targets, actions = np.array(env.actions[1000:]).T  # Ten turns or more for each.
     assert np.mean(np.abs(actions - targets) < 10) > 0.9
-    loaded = reload(model, Dial())
-    assert loaded._plans == model._plans and loaded.get_parameters().keys() == model.get_parameters().keys()
+    assert_same_race(reload(model, Dial()), model)
+
+
+@pytest.mark.parametrize("start", ["from_log", "pretrain"])
+def test_a_log_is_learned_with_the_arguments_that_were_given(start, monkeypatch):
+    seen, train_on = set(), Learner.train_on
+
+    def spy(learner, batches):
+        settings, rate = learner.settings, learner.policy.optimizer.param_groups[0]["lr"]
+        batches = list(batches)
+        seen.add((rate, settings.td_clip, settings.tau, float(batches[0].discounts.min())))
+        return train_on(learner, batches)
+
+    monkeypatch.setattr(Learner, "train_on", spy)
+    given = {"learning_rate": 1e-4, "td_clip": 0.7, "tau": 0.4, "n_steps": 2, "gamma": 0.5, "exploration_hold": 4}
+    if start == "from_log":
+        model = AutoHFPS.from_log(dial_table(1100), n_updates=48, progress_bar=False, **given)
+    else:
+        model = HFPS("MlpPolicy", Dial(), normalize=True, **given).pretrain(dial_table(1100), n_updates=48)
+    assert seen == {(1e-4, 0.7, 0.4, 0.25)} and {name: getattr(model, name) for name in given} == given
 
 
 def test_pretrain_refuses_a_log_of_another_shape_and_a_model_that_does_not_scale():
@@ -133,8 +152,8 @@ def test_dict_observations_several_actions_and_a_seed():
 
 def test_one_long_episode_is_cut_so_that_the_model_learns_to_start():
     log = read_log(choice_table([0, 1], [0, 1.0], 501))
-    model = HFPS._for_spaces(log.observation_space, log.action_space, normalize=True, buffer_size=100)
-    _training.load_log(model, Runs.of(log))
+    model = HFPS._for_spaces(log.observation_space, log.action_space, normalize=True, buffer_size=502)
+    training.load_log(model.learner, model.replay_buffer, Runs.of(log))
     assert np.flatnonzero(model.replay_buffer.dones).tolist() == list(range(49, 500, 50))
     assert not model.replay_buffer.terminated(np.arange(500)).any()
 
@@ -144,8 +163,9 @@ def test_both_paths_agree_and_pessimism_changes_the_update():
     for fused, pessimism in ((True, 0.0), (True, 0.5), (False, 0.5)):
         settings = {"normalize": True, "seed": 0, "topo_weight": 0, "policy_kwargs": {"net_arch": [8]}}
         model = HFPS._for_spaces(log.observation_space, log.action_space, fused=fused, **settings)
-        _training.load_log(model, Runs.of(log))
-        _training.fit(model, log, _training.STAGES[0], 2, pessimism, lambda _: None)
+        training.load_log(model.learner, model.replay_buffer, Runs.of(log))
+        with model.learner.using(**training._changes(model.learner, log, training.STAGES[0], pessimism, {})):
+            training.fit(model.learner, model.replay_buffer, 2, {}, lambda _: None)
         weights[fused, pessimism] = model.policy.q_net.parameters_to_vector()
     assert weights[True, 0.5] == pytest.approx(weights[False, 0.5], abs=1e-4)
     assert weights[True, 0.5] != pytest.approx(weights[True, 0.0], abs=1e-3)

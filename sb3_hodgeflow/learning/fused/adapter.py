@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
 from sb3_hodgeflow.learning.buffers import Transitions
 from sb3_hodgeflow.learning.experience import Experience, Span
 from sb3_hodgeflow.learning.fused import lending
 from sb3_hodgeflow.learning.fused import records as r
 from sb3_hodgeflow.learning.fused.support import NetworkWatch, OptimizerWatch, trained_networks
 from sb3_hodgeflow.learning.potential import GateStatistics, QStatistics
+from sb3_hodgeflow.learning.settings import Settings
 from sb3_hodgeflow.learning.spaces import not_finite
 
 # The most updates in one call, which Ctrl-C cannot interrupt.
@@ -66,6 +68,7 @@ class FusedPath:
 
         self._numbers, self._results = np.zeros(r.N_NUMBERS), np.zeros((_LONGEST_CALL, 9))
         self._batch_size = self._n_envs = 0
+        self._settings: Settings | None = None
         self._lent: list[Any] = []  # The buffer's arrays, kept alive while `_replay` holds their addresses.
         self._replay: r.Replay | None = None
 
@@ -120,10 +123,9 @@ class FusedPath:
             self._replay, self._lent = lending.lend_buffer(buffer, self._inputs, kept and kept.values), arrays  # type: ignore[arg-type]
         return self._replay is not None
 
-    def update(
-        self, source: Span | Transitions, count: int, batch_size: int, settings: r.Settings, step: int
-    ) -> list[QStatistics]:
+    def update(self, source: Span | Transitions, count: int, settings: Settings, step: int) -> list[QStatistics]:
         """Up to ``count`` updates on minibatches from a span of the buffer, or one on a minibatch of network inputs."""
+        batch_size = settings.batch_size if isinstance(source, Span) else len(source.rewards)
         if batch_size != self._batch_size:
             self._batch_size, self._batch = batch_size, lending.new_batch(self._inputs, batch_size)
             self._best, q = np.zeros_like(self._batch.levels), lending.with_work(self._q, batch_size)
@@ -142,8 +144,12 @@ class FusedPath:
             batch.levels[:] = self._inputs.actions.nearest(actions).clip(0, self._counts - 1)
             batch.values[r.REWARD], batch.values[r.DISCOUNT] = source.rewards, source.discounts
             batch.values[r.TERMINATED] = source.terminated
-        q, u = self._adams[0].group, self._adams[-1].group
-        self._numbers[:] = (*settings, *span, q["lr"], *q["betas"], q["eps"], u["lr"], *u["betas"], u["eps"])
+        if settings is not self._settings:
+            self._settings, self._numbers[: r.REWARD_SHIFT] = settings, self._as_numbers(settings)
+        q, u, scaling = self._adams[0].group, self._adams[-1].group, self._policy.scaling
+        rewards = (scaling.reward_shift(settings.gamma), scaling.reward_factor) if scaling else (0.0, 1.0)
+        adams = q["lr"], *q["betas"], q["eps"], u["lr"], *u["betas"], u["eps"]
+        self._numbers[r.REWARD_SHIFT :] = (*rewards, *span, *adams)
 
         work = self._counts, self._best, self._numbers, self._results
         if status := _run("update", *self._nets, self._layout, replay, batch, *work, draws):
@@ -151,3 +157,13 @@ class FusedPath:
         rows, end = self._results[: len(draws)].tolist(), 9 if settings.potential_steps else r.TD_NORM + 1
         gated = self._potential is not None
         return [QStatistics(row[0], GateStatistics(*row[r.TD_NORM : end]) if gated else None, row[1]) for row in rows]
+
+    def _as_numbers(self, settings: Settings) -> list[float]:
+        """In the order that ``records`` gives."""
+        return [
+            *(settings.gamma, settings.n_steps, settings.double_q, settings.td_clip, settings.max_grad_norm),
+            0 if self._potential is None else settings.potential_steps,
+            DIFFERENTIALS.index(settings.differential),
+            *(settings.topo_weight, settings.gate_power, settings.max_rescale),
+            *(settings.conservatism, settings.residual_pessimism),
+        ]

@@ -66,25 +66,7 @@ class Batch(NamedTuple):
 REWARD, DISCOUNT, TERMINATED, TD_ERROR, DU, SLOPE_BEFORE, SLOPE_AFTER = range(7)
 
 
-class Settings(NamedTuple):
-    """The numbers of one update, which the kernels receive as a float64 array in this order."""
-
-    gamma: float
-    n_steps: float
-    double_q: float
-    td_clip: float
-    max_grad_norm: float
-    potential_steps: float
-    differential: float  # its index in DIFFERENTIALS
-    topo_weight: float
-    gate_power: float
-    max_rescale: float
-    conservatism: float
-    residual_pessimism: float
-    reward_shift: float
-    reward_factor: float
-
-
+#: The numbers of one update, which the kernels receive as a float64 array. The differential is its index.
 GAMMA, N_STEPS, DOUBLE_Q, TD_CLIP, MAX_GRAD_NORM, POTENTIAL_STEPS, DIFFERENTIAL = range(7)
 TOPO_WEIGHT, GATE_POWER, MAX_RESCALE, CONSERVATISM, PESSIMISM, REWARD_SHIFT, REWARD_FACTOR = range(7, 14)
 #: After the settings come the fields of a ``Span``, and then each Adam's rate, β₁, β₂ and ε.

@@ -36,6 +36,12 @@ def layers_of(network: Any) -> nn.Sequential:
     return network.layers if isinstance(network, PotentialNetwork) else network.q_net
 
 
+def customisation(policy: Any) -> str | None:
+    """Why the policy may do more than its layers say, or ``None``."""
+    ours = type(policy).__module__.startswith("sb3_hodgeflow.") and not overrides_methods(policy)
+    return None if ours else f"the policy ({type(policy).__name__}) is customised"
+
+
 def find_obstacle(policy: Any) -> str | None:
     """Why the kernels cannot serve ``policy``, or ``None`` if they can."""
     if policy.inputs is None:

@@ -1,4 +1,4 @@
-"""The compiled update, which follows ``HFPS._update`` and ``PotentialGate`` line by line, and the greedy action."""
+"""The compiled update, which follows ``Learner.update`` and ``PotentialGate`` line by line, and the greedy action."""
 
 import math
 

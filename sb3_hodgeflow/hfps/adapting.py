@@ -3,29 +3,32 @@
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_hodgeflow.plant.signals import Layout
+from sb3_hodgeflow.runtime.spaces import Actions
 
+Columns = dict[str, list[dict[str, Any]]]
 NO_NORMALIZER = "A log holds the plant's own values, which the model scales itself: leave VecNormalize out"
 
 
 class InSpacesOf(VecEnvWrapper):
     """Shows an environment in a model's spaces. Values keep their order and size, so actions keep the model's range."""
 
-    def __init__(self, venv: VecEnv, model: Any) -> None:
-        super().__init__(venv, model.observation_space, model.action_space)
-        self._seen = Layout(venv.observation_space, "obs"), Layout(model.observation_space, "obs")
-        self._acted = Layout(model.action_space, "action"), Layout(venv.action_space, "action")
+    def __init__(self, venv: VecEnv, seen: Space, acted: Space, actions: Actions, columns: Columns) -> None:
+        super().__init__(venv, seen, acted)
+        self._seen = Layout(venv.observation_space, "obs"), Layout(seen, "obs")
+        self._acted = Layout(acted, "action"), Layout(venv.action_space, "action")
         for role, (ours, theirs) in (("observation", self._seen[::-1]), ("action", self._acted)):
             misfit = f"The model's {role}s, {ours.space}, do not fit the environment's, {theirs.space}"
             if len(ours.columns) != len(theirs.columns):
                 raise ValueError(f"{misfit}: their shapes are ({len(ours.columns)},) and ({len(theirs.columns)},)")
-            if any(column["labels"] for column in model._columns[f"{role}s"]):
+            if any(column["labels"] for column in columns[f"{role}s"]):
                 raise ValueError(f"{misfit}: the log had text there. Replace it with the environment's numbers")
         ours, theirs = self._acted
-        values, slack = model.policy.actions.values.T, 1e-3 * (ours.high - ours.low)
+        values, slack = actions.values.T, 1e-3 * (ours.high - ours.low)
         outside = (values < theirs.low - slack) | (values > theirs.high + slack)
         if (outside := outside | (theirs.whole & (np.abs(values - values.round()) > 1e-4))).any():
             raise ValueError(f"{misfit}: the model can choose {values[outside][0]:g}")
@@ -51,8 +54,8 @@ class InSpacesOf(VecEnvWrapper):
         return self._observed(observations, (self.num_envs,)), rewards, dones, infos
 
 
-def in_spaces_of(model: Any, env: VecEnv) -> VecEnv:
+def in_spaces_of(env: VecEnv, seen: Space, acted: Space, actions: Actions, columns: Columns) -> VecEnv:
     if unwrap_vec_normalize(env) is not None:
         raise ValueError(NO_NORMALIZER)
-    same = (env.observation_space, env.action_space) == (model.observation_space, model.action_space)
-    return env if same else InSpacesOf(env, model)
+    same = (env.observation_space, env.action_space) == (seen, acted)
+    return env if same else InSpacesOf(env, seen, acted, actions, columns)
