@@ -70,8 +70,10 @@ class Column:
 
 def columns_named(name: str, columns: Sequence[Column]) -> list[int]:
     """The columns that a user may mean: those of this very name, or else of it in another case or without its unit."""
+    if found := [i for i, column in enumerate(columns) if column.name == name]:
+        return found
     unit = split_unit(name)[1]
-    for simplify in (str, str.casefold, plain):
+    for simplify in (str.casefold, plain):
         found = [i for i, column in enumerate(columns) if simplify(name) in map(simplify, (column.name, column.title))]
         if simplify is plain:
             found = [i for i in found if same_unit(columns[i].unit, unit)]

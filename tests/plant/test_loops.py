@@ -85,6 +85,8 @@ def test_no_action_is_guessed_among_unlike_actuators():
         ("LIC7.MODE", 0, 1),
         ("Manual", False, True),
         ("mode", 8, 16),
+        ("LIC7.MODE", "Авто", "Ручной"),
+        ("LIC7.MODE", "Auto.", "ＭＡＮ"),
     ],
 )
 def test_rows_in_manual_are_marked_and_the_mode_is_no_input(read, tmp_path, name, automatic, manual):
@@ -192,6 +194,12 @@ def test_an_unavailable_value_and_a_missed_scan_are_not_filled_in(read):
     assert_is_loop(read(jittered(long_table().drop(40))), rows=np.arange(N) != 40, runs=2)
 
 
+def test_readings_that_are_merely_missing_are_not_held():
+    lost = np.random.default_rng(0).random((N, 3)) < 0.25
+    log = read_log(table().mask(np.column_stack([lost, np.zeros(N, bool)])))
+    np.testing.assert_array_equal(log.steps.observations, LOOP[~lost.any(axis=1), :2])
+
+
 def test_full_rows_at_uneven_times_are_put_on_a_grid():
     changes = table(when=times(step=1))[np.isin(np.arange(N) % 7, (0, 1, 2, 4))]
     assert_is_loop(read_log(changes), 1, changes.index.to_series().reindex(range(N)).ffill().astype(int))
@@ -206,9 +214,10 @@ def test_full_rows_at_uneven_times_are_put_on_a_grid():
         ("stamp", 1.75e12 + 2000 * np.arange(N), 2),
         ("Date", 45818.5 + np.arange(N) / 8640, 10),
         ("time", times(step=20).strftime("%d/%m/%Y %H:%M"), 20),
-        ("step", np.arange(N), None),
+        ("step", 2 * np.arange(N), None),
+        ("time", np.arange(N), None),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_the_sample_time_is_in_seconds(name, values, seconds):
     assert_is_loop(read_log(table(**{name: values}).drop(columns="when")), seconds)

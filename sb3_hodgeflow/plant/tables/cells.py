@@ -123,13 +123,13 @@ class Cells:
         return np.append(values, otherwise)[self.words.codes]
 
     def words_matching(self, pattern: str | re.Pattern[str]) -> np.ndarray:
-        """The rows whose word matches, in any letter case."""
+        """The rows whose word matches, however it is spelt."""
         if self.holds_dates and len(self.words.categories) > 1000:  # Spare a million dates the slower test.
             suspects = np.flatnonzero(~self.words.categories.str.contains(r"\d\D+\d+\D+\d"))
         else:
             suspects = np.arange(len(self.words.categories))
         matches = np.zeros(len(self.words.categories), bool)
-        matches[suspects] = [bool(re.fullmatch(pattern, word.casefold())) for word in self.words.categories[suspects]]
+        matches[suspects] = [bool(re.fullmatch(pattern, meaning(word))) for word in self.words.categories[suspects]]
         return self.for_words(matches, False)
 
     @property

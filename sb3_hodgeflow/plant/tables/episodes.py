@@ -60,7 +60,7 @@ def _one_row_a_step(table: Table, roles: Roles, sample_time: float | None) -> tu
         return episodes[rows]
 
     episodes = keep(order.arrange(table, episodes, clocks))
-    on_change = bool(clocks) and sampling.is_on_change(table, roles)
+    on_change = sampling.is_on_change(table, roles, sampling.in_seconds(table, clocks))
     if not on_change and (times := order.finest(clocks)) is not None:
         episodes = keep(sampling.without_events(table, roles, times))
     clock = sampling.in_seconds(table, clocks)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sb3_hodgeflow.plant.pairs import names_a_set_point, tag_of, words_of
 from sb3_hodgeflow.plant.signals import FEW_VALUES
-from sb3_hodgeflow.plant.tables.cells import NO_READING, Cells
+from sb3_hodgeflow.plant.tables.cells import Cells
 from sb3_hodgeflow.plant.tables.table import Table
 
 # These match a name's words, in lower case and with spaces between them.
@@ -18,13 +18,14 @@ _ACTUATOR = re.compile(r"\b(valve|ventil|heater|pump|damper|fan|throttle|duty|pw
 _QUANTITY = re.compile(r"\b(temp|temperature|pressure|flow|level|current|voltage|energy|feedback|fb|pv)\b")
 _MODE = re.compile(r"\b(mode|modus|betriebsart|auto? man(ual)?|auto?|automatic|man|manual|hand)\b")
 _QUALITY = re.compile(r"\b((data )?quality( code)?|qual|qc|q|validity|valid|status( code)?|bad|invalid)\b")
-_FLAG = re.compile(r"\b(pv|sp|sv|op|mv|aut) (?!value)[a-z]")
+_FLAG = re.compile(r"\b(pv|sp|sv|op|mv|aut) (ofl|offline|stale|alarm|alm|hh|hi|high|ll|lo|low|fault|fail|flag|sat)\b")
 # These match cells.
 _AUTOMATIC = r"a|aut|auto\w*|r?cas|casc\w*|rout|remote|closed[ _]?loop|自动|串级"
 _MANUAL = r"m|i?man|manu\w*|hand\w*|lo|local|track\w*|open[ _]?loop|oos|手动"
 _GOOD = r"good.*|ok|valid|gut|true"
 _NOT_GOOD = r"(bad|uncertain|questionable|invalid|stale|suspect).*"
 _OPC_GOOD = (192, 219)
+_PROBED_ROWS = 5000
 
 
 def outputs_among(columns: Sequence[Cells]) -> list[str]:
@@ -52,25 +53,25 @@ def outputs_among(columns: Sequence[Cells]) -> list[str]:
 
 
 def _follower(set_point: Cells, others: Sequence[Cells]) -> str | None:
-    wanted = pd.Series(set_point.numbers).ffill()
-    distances = pd.Series({cells.name: (wanted - cells.numbers).abs().mean() for cells in others}, dtype=float).dropna()
+    wanted = pd.Series(set_point.numbers[:_PROBED_ROWS]).ffill()
+    distances = pd.Series({c.name: (wanted - c.numbers[:_PROBED_ROWS]).abs().mean() for c in others}).dropna()
     return str(distances.idxmin()) if len(distances) else None
 
 
 def is_mode(cells: Cells, columns: Sequence[str]) -> bool:
-    """Words must say automatic or manual. Numbers count only beside a set point, and under a loop's tag or none."""
+    """Words must say automatic or manual, unless the column has a loop's tag. Numbers need a set point beside them."""
     words = words_of(cells.name)
-    if cells.has_word.any() and not cells.is_numeric:
-        known = cells.words_matching(f"{_AUTOMATIC}|{_MANUAL}")
-        is_spelt_out = cells.words_matching("man|manual").any() and cells.words_matching("auto|automatic").any()
-        if known.sum() > 0.5 * cells.present.sum():
-            return bool(_MODE.search(words) or is_spelt_out)
-        if not np.isin(cells.truth()[cells.present], (0, 1)).all():
-            return False
-    if not _MODE.search(words) or len(pd.unique(cells.numbers)) > FEW_VALUES:
+    is_worded = cells.has_word.any() and not cells.is_numeric
+    if is_worded and cells.words_matching("man|manual").any() and cells.words_matching("auto|automatic").any():
+        return True
+    if not _MODE.search(words) or not 0 < pd.Series(cells.identifiers()).nunique() <= FEW_VALUES:
         return False
-    tags = {tag_of(words_of(name)) for name in columns if names_a_set_point(name)}
-    return bool(tags) and tag_of(re.sub(r"\b(control|controller|pid|loop)\b", "", _MODE.sub("", words))) in {*tags, ""}
+    tag = tag_of(re.sub(r"\b(control|controller|pid|loop)\b", "", _MODE.sub("", words)))
+    loops = {tag_of(words_of(name)) for name in columns if names_a_set_point(name)}
+    if is_worded and not np.isin(cells.truth()[cells.present], (0, 1)).all():
+        is_known = cells.words_matching(f"{_AUTOMATIC}|{_MANUAL}").sum() > 0.5 * cells.present.sum()
+        return bool(is_known or (re.search(r"\d", tag) and tag in loops))
+    return bool(loops) and tag in {*loops, ""}
 
 
 def in_manual(table: Table, modes: Sequence[str], actions: Sequence[str]) -> np.ndarray | None:
@@ -88,24 +89,25 @@ def in_manual(table: Table, modes: Sequence[str], actions: Sequence[str]) -> np.
 
 
 def _not_automatic(table: Table, mode: Cells, action: Cells) -> np.ndarray:
-    if mode.words_matching(f"{_AUTOMATIC}|{_MANUAL}").any():
-        return ~mode.words_matching(_AUTOMATIC)
-    codes = mode.truth()
-    if (unknown := mode.has_word & (codes == -1) & ~mode.words_matching(NO_READING)).any() and not mode.is_numeric:
-        table.refuse(mode, unknown, "a mode is AUTO or MAN, or 1 or 0")
-    # Control systems number their modes differently, but a valve moves more often in automatic.
+    is_automatic, is_manual = mode.words_matching(_AUTOMATIC), mode.words_matching(_MANUAL)
+    unknown = mode.present & ~is_automatic & ~is_manual
+    if not unknown.any():
+        return ~is_automatic
+    is_bit = np.isin(mode.truth()[mode.present], (0, 1)).all()
+    codes, labels = (mode.truth(), ["0", "1"]) if is_bit else mode.labels()
+    # Control systems spell their modes differently, but a valve moves more often in automatic.
     moves = pd.Series(np.diff(action.identifiers(), prepend=np.nan) != 0).groupby(codes).mean()
-    if moves.index.isin([0, 1]).all():
+    if is_bit:
         usual = 0 if re.search(r"(?<!auto )(?<!aut )\b(man|manual|hand)\b", words_of(mode.name)) else 1
         is_reversed = moves.get(1 - usual, 0) > max(0.5, 2 * moves.get(usual, 0))
         automatic = [1 - usual if is_reversed else usual]
     else:
-        automatic = moves.index[moves >= 0.5 * moves.max()].tolist()
+        automatic = [code for code in moves.index[moves >= 0.5 * moves.max()] if code not in codes[is_manual]]
+    spelt = " or ".join(repr(labels[int(code)]) for code in automatic) or "nothing"
     table.notes.append(
-        f"In column {mode.name!r}, {' or '.join(f'{code:g}' for code in automatic)} is read as automatic, and "
-        "anything else as manual. If that is wrong, write AUTO and MAN there."
+        f"In column {mode.name!r}, {spelt} is read as automatic. If that is wrong, write AUTO and MAN there."
     )
-    return ~np.isin(codes, automatic)
+    return ~(is_automatic | np.isin(codes, automatic))
 
 
 def is_quality(cells: Cells) -> bool:

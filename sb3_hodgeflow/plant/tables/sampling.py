@@ -79,16 +79,20 @@ def without_events(table: Table, roles: Roles, times: np.ndarray) -> np.ndarray:
     return np.flatnonzero(~is_event)
 
 
-def is_on_change(table: Table, roles: Roles) -> bool:
+def is_on_change(table: Table, roles: Roles, clock: Clock | None) -> bool:
     """Whether an empty cell means that the value is as before."""
     if table.from_tags:
         return bool(np.all([table.columns[name].written for name in roles.signals], axis=0).mean() < 0.9)
     written = {name: table.columns[name].written for name in roles.signals if table.columns[name].is_numeric}
-    if not written or roles["reward"]:
+    if not written or clock is None or not _is_one_run(roles, clock):
         return False
     filled = np.any(list(written.values()), axis=0)
-    shares = {name: rows[filled].mean() for name, rows in written.items()}
-    return max(shares.values()) < 0.8 or any(names_a_set_point(name) and share < 0.5 for name, share in shares.items())
+    # Either a set point is written only now and then, or no signal is in most rows and hardly any row is full.
+    set_points = [rows[filled] for name, rows in written.items() if names_a_set_point(name)]
+    if any(np.sum(rows[1:] & rows[:-1]) < 0.5 * rows.sum() < 0.25 * len(rows) for rows in set_points):
+        return True
+    is_full = np.all(list(written.values()), axis=0)
+    return max(rows[filled].mean() for rows in written.values()) < 0.8 and is_full[filled].mean() < 0.2
 
 
 def needs_grid(roles: Roles, clock: Clock, sample_time: float | None) -> bool:
@@ -180,7 +184,8 @@ def sample_time_of(table: Table, clock: Clock | None, breaks: np.ndarray, given:
     else:
         # A coarse clock ticks once in several steps.
         known = _rounded(float(np.nanmean(steps[ticks[0] + (len(ticks) > 1) : ticks[-1] + 1])))
-        if even_share(steps[ticks], 0.5) < 0.8:
+        counts_rows = clock.is_assumed and np.all(steps[ticks] == 1)
+        if counts_rows or even_share(steps[ticks], 0.5) < 0.8:
             return given
         if clock.is_assumed:
             table.notes.append(

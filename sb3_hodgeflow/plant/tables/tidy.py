@@ -12,7 +12,7 @@ from sb3_hodgeflow._options import role_option
 from sb3_hodgeflow.plant.limits import check_size
 from sb3_hodgeflow.plant.signals import FEW_VALUES
 from sb3_hodgeflow.plant.tables import loops, names
-from sb3_hodgeflow.plant.tables.cells import Cells
+from sb3_hodgeflow.plant.tables.cells import Cells, meaning
 from sb3_hodgeflow.plant.tables.dates import DATE
 from sb3_hodgeflow.plant.tables.order import finest, read_clocks
 from sb3_hodgeflow.plant.tables.table import Table
@@ -40,7 +40,7 @@ def drop_other_rows(table: Table) -> None:
         n_values += cells.has_number
         if cells.has_word.any():
             n_words += cells.has_word
-            n_names += cells.words_matching(re.escape(cells.name.casefold()))
+            n_names += cells.words_matching(re.escape(meaning(cells.name)))
             marks = cells.words_matching(f"{_TOTAL}|{_STATISTIC}")
             # Among labels, "max" may be one of them.
             is_label = not (cells.is_numeric or cells.holds_dates)
