@@ -7,7 +7,8 @@ from gymnasium import Space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_hodgeflow.plant.signals import Layout
+from sb3_hodgeflow.plant.matching import order_of
+from sb3_hodgeflow.plant.signals import Layout, columns_of, stored_columns
 from sb3_hodgeflow.runtime.spaces import Actions
 
 Columns = dict[str, list[dict[str, Any]]]
@@ -15,35 +16,39 @@ NO_NORMALIZER = "A log holds the plant's own values, which the model scales itse
 
 
 class InSpacesOf(VecEnvWrapper):
-    """Shows an environment in a model's spaces. Values keep their order and size, so actions keep the model's range."""
+    """Shows an environment in a model's spaces. Values keep their size, so actions keep the model's range.
+
+    Columns are matched by name.
+    """
 
     def __init__(self, venv: VecEnv, seen: Space, acted: Space, actions: Actions, columns: Columns) -> None:
         super().__init__(venv, seen, acted)
         self._seen = Layout(venv.observation_space, "obs"), Layout(seen, "obs")
         self._acted = Layout(acted, "action"), Layout(venv.action_space, "action")
-        for role, (ours, theirs) in (("observation", self._seen[::-1]), ("action", self._acted)):
-            misfit = f"The model's {role}s, {ours.space}, do not fit the environment's, {theirs.space}"
-            if len(ours.columns) != len(theirs.columns):
-                raise ValueError(f"{misfit}: their shapes are ({len(ours.columns)},) and ({len(theirs.columns)},)")
-            if any(column["labels"] for column in columns[f"{role}s"]):
-                raise ValueError(f"{misfit}: the log had text there. Replace it with the environment's numbers")
+        self._seen_order, self._acted_order = _orders(venv, columns)
+        self.observation_names, self.action_names = (
+            [column.title for column in stored_columns(columns, role)] for role in ("observation", "action")
+        )
         ours, theirs = self._acted
-        values, slack = actions.values.T, 1e-3 * (ours.high - ours.low)
+        values, slack = actions.values.T[:, self._acted_order], 1e-3 * (ours.high - ours.low)[self._acted_order]
         outside = (values < theirs.low - slack) | (values > theirs.high + slack)
         if (outside := outside | (theirs.whole & (np.abs(values - values.round()) > 1e-4))).any():
-            raise ValueError(f"{misfit}: the model can choose {values[outside][0]:g}")
-        if any(mine and not its for mine, its in zip(self._seen[1].whole, self._seen[0].whole, strict=True)):
+            raise ValueError(
+                f"The model's actions, {acted}, do not fit the environment's, {theirs.space}: "
+                f"the model can choose {values[outside][0]:g}"
+            )
+        if np.any(self._seen[1].whole[self._seen_order] & ~self._seen[0].whole):
             raise ValueError(f"The model observes whole numbers, and the environment gives {venv.observation_space}")
 
     def _observed(self, observations: Any, batch: tuple[int, ...]) -> Any:
-        return self._seen[1].unflatten(self._seen[0].flatten(observations, batch))
+        return self._seen[1].unflatten(self._seen[0].flatten(observations, batch)[..., np.argsort(self._seen_order)])
 
     def reset(self) -> Any:
         return self._observed(self.venv.reset(), (self.num_envs,))
 
     def step_async(self, actions: np.ndarray) -> None:
         ours, theirs = self._acted
-        values = ours.flatten(actions, (self.num_envs,)).clip(theirs.low, theirs.high)
+        values = ours.flatten(actions, (self.num_envs,))[:, self._acted_order].clip(theirs.low, theirs.high)
         self.venv.step_async(theirs.unflatten(np.where(theirs.whole, values.round(), values)))
 
     def step_wait(self) -> VecEnvStepReturn:
@@ -54,8 +59,23 @@ class InSpacesOf(VecEnvWrapper):
         return self._observed(observations, (self.num_envs,)), rewards, dones, infos
 
 
+def _orders(env: VecEnv, columns: Columns) -> list[list[int]]:
+    """For the observation and the action: the index of the model's column for each of the environment's."""
+    orders = []
+    for role, theirs in zip(("observation", "action"), columns_of(env), strict=True):
+        ours, misfit = stored_columns(columns, role), f"The model's {role}s do not fit the environment's"
+        if len(ours) != len(theirs):
+            raise ValueError(f"{misfit}: their shapes are ({len(ours)},) and ({len(theirs)},)")
+        try:
+            orders.append(order_of(role, ours, theirs)[0])
+        except ValueError as error:
+            raise ValueError(f"{misfit}: {error}. The environment's {role}_names can be changed too") from None
+    return orders
+
+
 def in_spaces_of(env: VecEnv, seen: Space, acted: Space, actions: Actions, columns: Columns) -> VecEnv:
     if unwrap_vec_normalize(env) is not None:
         raise ValueError(NO_NORMALIZER)
     same = (env.observation_space, env.action_space) == (seen, acted)
+    same = same and all(order == sorted(order) for order in _orders(env, columns))
     return env if same else InSpacesOf(env, seen, acted, actions, columns)

@@ -323,7 +323,7 @@ class HFPS(QLearner):
     ) -> Self:
         """Learn from a log, before ``learn``. That then keeps the log in its buffer, and has no random phase.
 
-        :param log: a ``Log``, or anything that ``read_log`` takes. Its columns are the environment's, in order
+        :param log: a ``Log``, or anything that ``read_log`` takes. Its columns are matched by name
         :param n_updates: by default, they follow from the log's length
         :param residual_pessimism: β: each TD error loses β times the size of its residual
         """
@@ -337,8 +337,8 @@ class HFPS(QLearner):
         if self.get_vec_normalize_env() is not None:
             raise ValueError(NO_NORMALIZER)
         self._check_can_learn_from_a_log()
-        learned = self._columns if self._spaces_from_log else None
-        self._learn_from(training.survey_in(log, self.observation_space, self.action_space, learned), effort)
+        survey = training.survey_in(log, self.observation_space, self.action_space, self._columns, self.env)
+        self._learn_from(survey, effort)
         return self
 
     def _check_can_learn_from_a_log(self) -> None:

@@ -10,7 +10,7 @@ from scipy import stats
 
 from sb3_hodgeflow.offline._evaluation import Evaluator
 from sb3_hodgeflow.offline._runs import Runs
-from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns
+from sb3_hodgeflow.offline._spaces import action_space_of, in_spaces
 from sb3_hodgeflow.offline._survey import Survey, read
 from sb3_hodgeflow.plant.controllers import as_controller
 from sb3_hodgeflow.plant.signals import Layout
@@ -74,10 +74,9 @@ def estimate_return(model: Any, log: Any) -> Estimate:
     :param log: a ``Log``, or anything that ``read_log`` takes
     """
     log = read(log)
-    if getattr(model, "_spaces_from_log", False):
-        check_same_columns(log, model._columns)
-    elif hasattr(model, "action_space"):
-        log = log.with_spaces(model.observation_space, model.action_space)
+    if hasattr(model, "action_space"):
+        named, env = getattr(model, "_columns", None), getattr(model, "env", None)
+        log = in_spaces(log, model.observation_space, model.action_space, named, env)
     estimate = estimate_with(Evaluator(Survey(log)), model)
     if not hasattr(model, "action_space") and hasattr(getattr(model, "__self__", model), "reset"):
         # The fit takes an action to follow from the log's recent past. For PI controllers, every interval missed.

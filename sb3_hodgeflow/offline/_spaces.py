@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hodgeflow.plant import Log
+from sb3_hodgeflow.plant import Log, signals
 from sb3_hodgeflow.plant.signals import FEW_VALUES
 
 # A continuous action has this many levels across its logged range.
@@ -76,18 +76,13 @@ def columns_of(log: Log) -> dict[str, list[dict[str, Any]]]:
     }
 
 
-def check_same_columns(log: Log, learned: dict[str, list[dict[str, Any]]]) -> None:
-    """Refuse a log that would be misread by a model which ``learned`` on these columns."""
-    for role, found in columns_of(log).items():
-        ours, theirs = ([column["name"] for column in columns] for columns in (learned[role], found))
-        if len(ours) != len(theirs) or (ours != theirs and sorted(ours) == sorted(theirs)):
-            raise ValueError(
-                f"{log.source} does not fit the model: its {role} have shape ({len(theirs)},) and are {theirs}, and "
-                f"the model's have shape ({len(ours)},) and are {ours}. Choose them with read_log(path, columns=...)"
-            )
-        for known, column in zip(learned[role], found, strict=True):
-            if known["labels"] != column["labels"]:
-                raise ValueError(
-                    f"{log.source} does not fit the model: column {column['name']!r} holds "
-                    f"{column['labels'] or 'numbers'}, and the model learned on {known['labels'] or 'numbers'}"
-                )
+def in_spaces(log: Log, observations: spaces.Space, actions: spaces.Space, named: Any, env: Any) -> Log:
+    """The log in a model's spaces, matched by name.
+
+    :param named: the columns that the model keeps, as ``columns_of`` gives them, or ``None``
+    :param env: the model's environment, or ``None``. It gives the sample time, and any names that the model lacks
+    """
+    declared = ((), ()) if env is None else signals.columns_of(env)
+    seen = signals.stored_columns(named, "observation") or declared[0]
+    acted = signals.stored_columns(named, "action") or declared[1]
+    return log.with_spaces(observations, actions, seen, acted, None if env is None else signals.sample_time_of(env))

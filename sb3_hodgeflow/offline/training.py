@@ -22,7 +22,7 @@ from sb3_hodgeflow.offline._estimate import Estimate, judge
 from sb3_hodgeflow.offline._evaluation import Evaluator
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import minibatches
-from sb3_hodgeflow.offline._spaces import action_space_of, check_same_columns, columns_of, degrees_for, levels_for
+from sb3_hodgeflow.offline._spaces import action_space_of, columns_of, degrees_for, in_spaces, levels_for
 from sb3_hodgeflow.offline._survey import Survey, read
 from sb3_hodgeflow.plant import Log
 from sb3_hodgeflow.runtime.memory import Memory
@@ -72,12 +72,9 @@ def survey_of(log: Any) -> Survey:
     return Survey(read(log))
 
 
-def survey_in(log: Any, observations: Space, actions: Space, learned: dict[str, Any] | None) -> Survey:
-    """The survey of a log in a model's spaces. ``learned`` has the columns of a log that those came from."""
-    log = read(log)
-    if learned is not None:
-        check_same_columns(log, learned)
-    return Survey(log.with_spaces(observations, actions))
+def survey_in(log: Any, observations: Space, actions: Space, named: dict[str, Any] | None, env: Any) -> Survey:
+    """The survey of a log in a model's spaces, under the names that the model keeps or its environment gives."""
+    return Survey(in_spaces(read(log), observations, actions, named, env))
 
 
 def choices_for(survey: Survey, space: Space, has_environment: bool) -> dict[str, Any]:

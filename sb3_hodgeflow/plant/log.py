@@ -168,6 +168,7 @@ class Log:
             ("action", self.action_columns, steps.actions, action_columns, action_space),
         ):
             layout = Layout(space, role)
+            wanted = wanted if len(wanted) == len(layout.columns) else ()
             if not wanted and space == getattr(self, f"{role}_space"):
                 wanted = logged
             try:

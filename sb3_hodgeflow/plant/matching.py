@@ -30,25 +30,10 @@ def match(
     :param in_order: whether the user listed the log's columns, so that their order counts where names do not
     :raises ValueError: if the names, units or values do not fit
     """
-    found = _by_name(logged, wanted)
-    guessed = [i for i in range(len(wanted)) if i not in found]
-    if guessed and len(logged) != len(wanted):
-        raise ValueError(
-            f"the log's {role}s have shape ({len(logged)},), and the environment's "
-            f"{layout.space.shape or (len(wanted),)}. The log has {listed(logged) or 'none'}, and the environment "
-            f"{listed(wanted)}. Choose the log's with {role_option(role, '...')}"
-        )
-    has_names = _has_names(logged) and _has_names(wanted)
-    if guessed and not has_names:
-        found = dict(enumerate(range(len(wanted))))
-    elif guessed:
-        found = _by_meaning(role, logged, wanted, found, in_order)
-    order = [found[i] for i in range(len(wanted))]
+    order, guessed = order_of(role, logged, wanted, in_order)
     ours = [logged[i] for i in order]
-    for column, theirs in zip(ours, wanted, strict=True):
-        _check_kind(column, theirs)
     _check_ranges(role, ours, values[:, order], wanted, layout, by_position=bool(guessed))
-
+    has_names = _has_names(logged) and _has_names(wanted)
     notes = [f"Column {ours[i].name!r} is read as {wanted[i].name!r}." for i in guessed if has_names]
     if unused := [column for i, column in enumerate(logged) if i not in order]:
         notes.append(f"The environment has no {listed(unused)}, which is left out.")
@@ -58,6 +43,30 @@ def match(
             column = replace(column, name=theirs.name, unit=theirs.unit or column.unit)
         columns.append(column if column.is_text else replace(column, labels=(), categorical=in_space.categorical))
     return Match(order, tuple(columns), notes)
+
+
+def order_of(
+    role: str, logged: Sequence[Column], wanted: Sequence[Column], in_order: bool = False
+) -> tuple[list[int], list[int]]:
+    """For each wanted column the index of the log's, and which of the wanted were not found by their names.
+
+    :raises ValueError: if the names, units or labels do not fit
+    """
+    found = _by_name(logged, wanted)
+    guessed = [i for i in range(len(wanted)) if i not in found]
+    if guessed and len(logged) != len(wanted):
+        raise ValueError(
+            f"the log's {role}s have shape ({len(logged)},), and the environment's ({len(wanted)},). The log has "
+            f"{listed(logged) or 'none'}, and the environment {listed(wanted)}. "
+            f"Choose the log's with {role_option(role, '...')}"
+        )
+    if guessed and _has_names(logged) and _has_names(wanted):
+        found = _by_meaning(role, logged, wanted, found, in_order)
+    elif guessed:
+        found = {i: i for i in range(len(wanted))}
+    for i, j in found.items():
+        _check_kind(logged[j], wanted[i])
+    return [found[i] for i in range(len(wanted))], guessed
 
 
 def _key(column: Column) -> str:
@@ -108,10 +117,11 @@ def _check_kind(column: Column, wanted: Column) -> None:
         raise ValueError(
             f"column {column.name!r} is in {column.unit}, and {wanted.name!r} in {wanted.unit}. Convert the column"
         )
-    ours, theirs = (list(one.labels) if one.is_text else "numbers" for one in (column, wanted))
-    if ours != theirs:
-        fix = "Replace its text with the space's numbers" if theirs == "numbers" else "Give it the same labels"
-        raise ValueError(f"column {column.name!r} holds {ours}, and {wanted.name!r} holds {theirs}. {fix}")
+    if column.is_text and not wanted.is_text:
+        raise ValueError(f"column {column.name!r} holds text. Replace it with the space's numbers")
+    if wanted.is_text and column.labels != wanted.labels:
+        held = list(column.labels) if column.is_text else "numbers"
+        raise ValueError(f"column {column.name!r} holds {held}, and the model learned on {list(wanted.labels)}")
 
 
 def _check_ranges(

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -206,6 +206,12 @@ def named_columns(space: spaces.Space, role: str, names: Sequence[str] = ()) -> 
     return tuple(replace(one, name=name, unit=split_unit(name)[1]) for one, name in zip(columns, names, strict=True))
 
 
+def stored_columns(stored: Mapping[str, Any] | None, role: str) -> tuple[Column, ...]:
+    """The columns that a model keeps as plain data, with a ``name``, ``unit`` and ``labels`` for each."""
+    entries = (stored or {}).get(f"{role}s") or ()
+    return tuple(Column(str(one["name"]), str(one["unit"] or ""), tuple(one["labels"] or ())) for one in entries)
+
+
 def sample_time_of(env: Any) -> float | None:
     """The seconds from one step to the next, if the environment has a ``sample_time``."""
     seconds = _declared(env, "sample_time")
@@ -219,10 +225,14 @@ def _declared_names(env: Any, role: str) -> list[str]:
 
 def _declared(env: Any, attribute: str, space: str | None = None) -> Any:
     """The outermost value of the attribute, or ``None`` if there is none or a wrapper outside it changes ``space``."""
+    while "venv" in vars(env):
+        if attribute in vars(env):
+            return getattr(env, attribute)
+        env = env.venv
     if not isinstance(env, gym.Env):
-        if not hasattr(env.unwrapped, "envs"):  # They are in other processes.
+        if not hasattr(env, "envs"):  # They are in other processes.
             return env.get_attr(attribute, indices=0)[0] if env.has_attr(attribute) else None
-        env = env.unwrapped.envs[0]
+        env = env.envs[0]
     while isinstance(env, gym.Wrapper) and not hasattr(env, attribute):
         if space and getattr(env, space) is not getattr(env.env, space):
             return None

@@ -7,6 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import HFPS, AutoHFPS, estimate_return, read_log, record
+from sb3_hodgeflow.envs import Heater, PIController
 from sb3_hodgeflow.learning.learner import Learner
 from sb3_hodgeflow.offline import training
 from sb3_hodgeflow.offline._runs import Runs
@@ -205,3 +206,16 @@ def test_what_the_reader_dropped_and_a_reward_that_never_changes_are_told():
     with pytest.warns(UserWarning) as caught:
         quickly(table)
     assert "'x'" in str(caught[0].message) and "reward never changes" in str(caught[-1].message)
+
+
+def test_columns_are_matched_by_name_between_a_log_a_model_and_an_environment():
+    steps = record("hodgeflow/Heater-v0", PIController(), 600, noise=0.3, seed=0).steps
+    temperature, set_point = steps.observations.T
+    swapped = pd.DataFrame({"SP": set_point, "PV": temperature, "OP": steps.actions[:, 0], "reward": steps.rewards})
+    model = AutoHFPS("MlpPolicy", Heater(), seed=0).pretrain(swapped, n_updates=1)
+    stored = model.replay_buffer.observations[:100, 0]
+    np.testing.assert_allclose(stored, steps.observations[:100])
+    model = AutoHFPS.from_log(swapped, n_updates=1, seed=0)
+    model.set_env(Heater())
+    model.env.seed(5)
+    np.testing.assert_array_equal(model.env.reset()[0], Heater().reset(seed=5)[0][::-1])
