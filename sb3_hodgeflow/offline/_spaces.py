@@ -1,5 +1,6 @@
 """The spaces of a model that learns from a log. Its actions are the plant's own values, or the indices of text."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -85,4 +86,7 @@ def in_spaces(log: Log, observations: spaces.Space, actions: spaces.Space, named
     declared = ((), ()) if env is None else signals.columns_of(env)
     seen = signals.stored_columns(named, "observation") or declared[0]
     acted = signals.stored_columns(named, "action") or declared[1]
-    return log.with_spaces(observations, actions, seen, acted, None if env is None else signals.sample_time_of(env))
+    matched = log.with_spaces(observations, actions, seen, acted, None if env is None else signals.sample_time_of(env))
+    if notes := matched.warnings[len(log.warnings) :]:
+        warnings.warn(f"{log.source}: {' '.join(notes)}", stacklevel=4)
+    return matched

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch as th
-from sb3_hodgeflow.offline._training import survey_of
 
 from sb3_hodgeflow import estimate_return, record
 from sb3_hodgeflow.offline._estimate import Estimate, _actions_of, estimate_with
 from sb3_hodgeflow.offline._evaluation import Evaluator
 from sb3_hodgeflow.offline._runs import Runs
+from sb3_hodgeflow.offline.training import survey_of
 from tests.helpers import Noise, make
 from tests.offline.plants import Dial, dial_table
 

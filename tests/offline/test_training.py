@@ -208,6 +208,7 @@ def test_what_the_reader_dropped_and_a_reward_that_never_changes_are_told():
     assert "'x'" in str(caught[0].message) and "reward never changes" in str(caught[-1].message)
 
 
+@pytest.mark.filterwarnings("ignore:the DataFrame")
 def test_columns_are_matched_by_name_between_a_log_a_model_and_an_environment():
     steps = record("hodgeflow/Heater-v0", PIController(), 600, noise=0.3, seed=0).steps
     temperature, set_point = steps.observations.T
