@@ -1,4 +1,4 @@
-"""Replay that remembers how likely each action was. Saved buffers record this module's path."""
+"""Replay that remembers how likely each action was."""
 
 from typing import Any
 
@@ -6,9 +6,11 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
 
 
+@stored
 class BehaviourBuffer(TransitionBuffer):
     """A transition buffer with ``log_probs``: the log-probability of each action under the policy that chose it.
 

@@ -1,4 +1,4 @@
-"""Policies of ``HodgeActorCritic``. Saved models record this module's path."""
+"""Policies of ``HodgeActorCritic``."""
 
 from typing import Any, ClassVar
 
@@ -11,6 +11,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_hodgeflow._checks import check_count, check_range
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.actor_critic.distributions import LOG_STD_RANGE, Categorical, ClippedGaussian
 from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.learning.networks import PotentialNetwork
@@ -56,6 +57,7 @@ class Actor(BaseModel):
         return self.layers(self.extract_features(from_zero(obs, self.observation_space), self.features_extractor))
 
 
+@stored("ActorCriticMlpPolicy")
 class MlpPolicy(BasePolicy):
     """Holds ``actor``, ``value_net`` and ``potential_net``, which share an architecture but no weights.
 
@@ -147,12 +149,14 @@ class MlpPolicy(BasePolicy):
         return {**super()._get_constructor_parameters(), **parameters, "lr_schedule": self._dummy_schedule}
 
 
+@stored("ActorCriticCnnPolicy")
 class CnnPolicy(MlpPolicy):
     """The actor-critic policy for images."""
 
     default_extractor = SmallCNN
 
 
+@stored("ActorCriticMultiInputPolicy")
 class MultiInputPolicy(MlpPolicy):
     """The actor-critic policy for Dict observations."""
 

@@ -19,8 +19,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 from stable_baselines3.her import HerReplayBuffer
 
+from sb3_hodgeflow import store
 from sb3_hodgeflow._checks import check_choice, check_count
-from sb3_hodgeflow.common import environment, normalization, saving, wrapping
+from sb3_hodgeflow.common import environment, normalization, wrapping
+from sb3_hodgeflow.common.arguments import describe_unknown
 from sb3_hodgeflow.common.checkpoints import Checkpoints
 from sb3_hodgeflow.common.controller import ModelController
 from sb3_hodgeflow.common.persistence import StoredAlgorithm
@@ -82,7 +84,7 @@ class ReplayAlgorithm(StoredAlgorithm):
     def __new__(cls: type[Self], *args: Any, **kwargs: Any) -> Self:
         # Python's own error would name whichever base class the keyword was passed on to. A user's may take it out.
         ours = cls.__init__.__module__.startswith("sb3_hodgeflow.")
-        if kwargs and ours and (unknown := saving.describe_unknown(kwargs, cls._argument_names(), cls)):
+        if kwargs and ours and (unknown := describe_unknown(kwargs, cls._argument_names(), cls)):
             raise TypeError(f"{cls.__name__} has no argument {unknown}")
         return super().__new__(cls)
 
@@ -161,7 +163,7 @@ class ReplayAlgorithm(StoredAlgorithm):
             raise ValueError(f"{type(self).__name__} needs an environment: pass one, or its ID, as env")
         if not hasattr(self, "hodgeflow_algorithm"):  # It is new, and was not loaded.
             self._record_environment()
-        self.hodgeflow_algorithm, self.hodgeflow_format_version = self.algorithm_name, saving.MODEL_FORMAT
+        self.hodgeflow_algorithm, self.hodgeflow_format_version = self.algorithm_name, store.FORMAT
         self._check_hyperparameters()
         self._setup_lr_schedule()
         self.set_random_seed(self._run_seed())
@@ -231,7 +233,7 @@ class ReplayAlgorithm(StoredAlgorithm):
         """
         if not isinstance(checkpoint, (str, os.PathLike, type(None))) or checkpoint == "":
             raise ValueError(f"checkpoint must be the name of a file, such as 'run.zip', got {checkpoint!r}")
-        checkpoints = None if checkpoint is None else Checkpoints(self, saving.with_suffix(checkpoint, "zip"))
+        checkpoints = None if checkpoint is None else Checkpoints(self, store.with_suffix(checkpoint, "zip"))
         if log_interval is not None:
             log_interval = check_count("log_interval", log_interval)
         tb_log_name, attended = tb_log_name or type(self).__name__, callback is not None

@@ -1,6 +1,5 @@
 """What a model keeps: its replay buffer, and the files of models, buffers and checkpoints."""
 
-import sys
 import warnings
 from collections.abc import Iterable
 from functools import cached_property
@@ -17,8 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_hodgeflow import store
-from sb3_hodgeflow._stored import stored
-from sb3_hodgeflow.common import environment, normalization, saving
+from sb3_hodgeflow.common import arguments, environment, normalization
 from sb3_hodgeflow.learning import replay
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
 from sb3_hodgeflow.store import PathOrFile, legacy
@@ -40,7 +38,7 @@ class StoredAlgorithm(OffPolicyAlgorithm):
 
     @classmethod
     def _argument_names(cls) -> set[str]:
-        return saving.constructor_arguments(cls)
+        return arguments.constructor_arguments(cls)
 
     # The replay buffer
 
@@ -107,13 +105,11 @@ class StoredAlgorithm(OffPolicyAlgorithm):
         self._write(path, self._attributes(), **{name: part for name, part in others.items() if part is not None})
 
     def _write(self, path: PathOrFile, attributes: dict[str, Any], **others: Any) -> None:
-        _register_ours()
         variables = {name: recursive_getattr(self, name) for name in self._get_torch_save_params()[1]}
         store.write(path, "zip", {store.MODEL: attributes, **others}, {**self.get_parameters(), _VARIABLES: variables})
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save as JSON and arrays, under the name that SB3 would use. An earlier file stays whole until the end."""
-        _register_ours()
         store.write(path, "pkl", {store.BUFFER: self.replay_buffer})
 
     # Loading
@@ -136,7 +132,6 @@ class StoredAlgorithm(OffPolicyAlgorithm):
         :param trusted: needed only if the file holds a function or a class of your own that ``custom_objects`` does
             not replace. Loading those runs code from the file
         """
-        _register_ours()
         replaced = {name: value for name, value in kwargs.items() if name != "policy_kwargs"} | (custom_objects or {})
         with store.Archive(path, trusted) as archive:
             if print_system_info:
@@ -194,7 +189,7 @@ class StoredAlgorithm(OffPolicyAlgorithm):
                 f"{cls.algorithm_name} cannot load this file: it was saved by {saved_by}. Use {saved_by}.load()"
             )
         # SB3 turns any keyword into an attribute, so a misspelt one would do nothing.
-        if unknown := saving.describe_unknown(overrides, {*header, *cls._argument_names()} - {"policy"}, cls):
+        if unknown := arguments.describe_unknown(overrides, {*header, *cls._argument_names()} - {"policy"}, cls):
             raise ValueError(f"{cls.__name__}.load() has no setting to override named {unknown}")
 
     @classmethod
@@ -223,7 +218,6 @@ class StoredAlgorithm(OffPolicyAlgorithm):
             running when the buffer was saved. Otherwise the next ``learn`` starts new episodes
         :param trusted: needed only for a buffer of a class of your own. Loading that runs code from the file
         """
-        _register_ours()
         self._take_buffer(store.read_object(path, store.BUFFER, trusted), truncate_last_traj)
 
     def _take_buffer(self, buffer: Any, new_episodes: bool) -> None:
@@ -236,12 +230,3 @@ class StoredAlgorithm(OffPolicyAlgorithm):
         self._configure_buffer()
         if new_episodes:
             self._last_obs = None
-
-
-def _register_ours() -> None:
-    """Until each of these classes carries ``@stored`` itself."""
-    for path, name in legacy.OURS.items():
-        module, _, attribute = path.rpartition(".")
-        home = sys.modules.get(module) or sys.modules.get(module.replace(".common.", ".learning."))
-        if hasattr(home, attribute):
-            stored(name)(getattr(home, attribute))

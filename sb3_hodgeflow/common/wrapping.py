@@ -1,4 +1,4 @@
-"""A record of what stood between a model and its plant in training. Saved models record this module's path."""
+"""A record of what stood between a model and its plant in training."""
 
 import re
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import (
     VecTransposeImage,
 )
 
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.plant.tables.names import unit_of
 from sb3_hodgeflow.runtime.plant import Grid
 
@@ -29,6 +30,7 @@ _HARMLESS = {
 }
 
 
+@stored
 @dataclass
 class Statistics:
     """Those of a ``VecNormalize``. They are its own objects, so they follow it as it runs."""
@@ -39,6 +41,7 @@ class Statistics:
     epsilon: float
 
 
+@stored
 @dataclass
 class Wrapping:
     """:param added: the names of wrappers put around the environment that may change its observations or actions

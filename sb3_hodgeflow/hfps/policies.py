@@ -2,11 +2,13 @@
 
 from stable_baselines3.common.type_aliases import Schedule
 
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.learning.networks import PotentialNetwork
 from sb3_hodgeflow.learning.policies import QPolicy
 
 
+@stored("HFPSMlpPolicy")
 class MlpPolicy(QPolicy):
     """Holds ``q_net``, ``q_net_target`` and ``potential_net``, which share an architecture but no weights."""
 
@@ -16,12 +18,14 @@ class MlpPolicy(QPolicy):
         self.potential_optimizer = self._make_optimizer(self.potential_net, lr_schedule)
 
 
+@stored("HFPSCnnPolicy")
 class CnnPolicy(MlpPolicy):
     """The HFPS policy for images."""
 
     default_extractor = SmallCNN
 
 
+@stored("HFPSMultiInputPolicy")
 class MultiInputPolicy(MlpPolicy):
     """The HFPS policy for Dict observations."""
 

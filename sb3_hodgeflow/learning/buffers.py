@@ -11,6 +11,7 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.learning.spaces import map_observations
 
 BUFFER_FORMAT = 2
@@ -29,6 +30,7 @@ class Transitions(NamedTuple):
     discounts: Any
 
 
+@stored
 @dataclass
 class Summaries:
     """A model's long memory after each step, which the steps that remain in a full buffer could not give back."""
@@ -37,6 +39,7 @@ class Summaries:
     n_rows: int = 0  # how many of the rows ever added it covers
 
 
+@stored
 class TransitionBuffer(ReplayBuffer):
     """SB3's replay buffer, with the same arrays, in the combinations that its own classes refuse.
 

@@ -6,7 +6,10 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_ima
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
+from sb3_hodgeflow._stored import stored
 
+
+@stored
 class SmallCNN(BaseFeaturesExtractor):
     """The paper's image backbone: a small CNN, global average pooling and a linear layer.
 
@@ -36,6 +39,7 @@ class SmallCNN(BaseFeaturesExtractor):
         return self.linear(self.cnn(observations))
 
 
+@stored
 class MultiInputExtractor(BaseFeaturesExtractor):
     """SB3's ``CombinedExtractor`` with :class:`SmallCNN` for the images, since its own CNN needs 36 pixels.
 

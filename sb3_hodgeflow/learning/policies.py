@@ -13,6 +13,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
 from sb3_hodgeflow._checks import check_choice, check_count
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.learning.networks import QNetwork
 from sb3_hodgeflow.learning.optimization import make_optimizer
@@ -51,6 +52,7 @@ def starting_state(shapes: list[tuple[int, int, int]], state: Any, episode_start
     return tuple(part * continues for part in state)
 
 
+@stored
 class QPolicy(DQNPolicy):
     """A Q-network and its target. It takes the arguments of SB3's ``DQNPolicy``, and these.
 
@@ -211,12 +213,14 @@ class QPolicy(DQNPolicy):
         return {**super()._get_constructor_parameters(), **{name: getattr(self, name) for name in own}}
 
 
+@stored
 class QCnnPolicy(QPolicy):
     """:class:`QPolicy` for images."""
 
     default_extractor = SmallCNN
 
 
+@stored
 class QMultiInputPolicy(QPolicy):
     """:class:`QPolicy` for Dict observations."""
 

@@ -1,4 +1,4 @@
-"""Replay of sequences. Saved buffers record this module's path."""
+"""Replay of sequences."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.learning.buffers import TransitionBuffer, take
 from sb3_hodgeflow.learning.spaces import map_observations
 from sb3_hodgeflow.recurrent.priorities import WeightedSampler
@@ -42,6 +43,7 @@ class Sequences(NamedTuple):
     counts: np.ndarray  # (b,) its transitions, summing to n
 
 
+@stored
 class SequenceBuffer(TransitionBuffer):
     """Stores each observation once, and samples sequences that never leave their episode.
 

@@ -1,4 +1,4 @@
-"""The recurrent Q-network. Saved networks record this module's path."""
+"""The recurrent Q-network."""
 
 import math
 from typing import Any

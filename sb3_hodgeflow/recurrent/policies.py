@@ -1,4 +1,4 @@
-"""Policies of the recurrent learners. Saved models record this module's path."""
+"""Policies of the recurrent learners."""
 
 from typing import Any
 
@@ -10,12 +10,14 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.learning.networks import checked
 from sb3_hodgeflow.learning.policies import QPolicy, starting_state
 from sb3_hodgeflow.recurrent.networks import RecurrentQNetwork
 
 
+@stored
 class MlpLstmPolicy(QPolicy):
     """A recurrent Q-network and its target. It takes the arguments of the feed-forward policies, and these.
 
@@ -110,18 +112,21 @@ class MlpLstmPolicy(QPolicy):
         raise TypeError("A recurrent policy needs its state: call predict(observation, state, episode_start)")
 
 
+@stored
 class CnnLstmPolicy(MlpLstmPolicy):
     """The recurrent policy for images."""
 
     default_extractor = SmallCNN
 
 
+@stored
 class MultiInputLstmPolicy(MlpLstmPolicy):
     """The recurrent policy for Dict observations."""
 
     default_extractor = MultiInputExtractor
 
 
+@stored
 class HFPSMlpLstmPolicy(MlpLstmPolicy):
     """Adds ``potential_net``, an MLP that reads the LSTM's output and sends no gradient back into it."""
 
@@ -131,12 +136,14 @@ class HFPSMlpLstmPolicy(MlpLstmPolicy):
         self.potential_optimizer = self._make_optimizer(self.potential_net, lr_schedule)
 
 
+@stored
 class HFPSCnnLstmPolicy(HFPSMlpLstmPolicy):
     """The policy of ``RecurrentHFPS`` for images."""
 
     default_extractor = SmallCNN
 
 
+@stored
 class HFPSMultiInputLstmPolicy(HFPSMlpLstmPolicy):
     """The policy of ``RecurrentHFPS`` for Dict observations."""
 

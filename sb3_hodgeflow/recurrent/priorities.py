@@ -1,10 +1,13 @@
-"""Sampling in proportion to weights that change a few at a time. Saved buffers record this module's path."""
+"""Sampling in proportion to weights that change a few at a time."""
 
 import numpy as np
+
+from sb3_hodgeflow._stored import stored
 
 _BLOCK = 128
 
 
+@stored
 class WeightedSampler:
     """A sum tree with two levels, which NumPy searches in a few calls whatever the size of the sample."""
 

@@ -93,7 +93,7 @@ _KEPT_NAMES = {
     "runtime.memory": ["Memory"],
     "runtime.plant": ["Grid"],
 }
-OURS = {f"sb3_hodgeflow.{module}.{name}": name for module, names in _KEPT_NAMES.items() for name in names} | {
+_OURS = {f"sb3_hodgeflow.{module}.{name}": name for module, names in _KEPT_NAMES.items() for name in names} | {
     f"sb3_hodgeflow.{module}.policies.{kind}Policy": f"{prefix}{kind}Policy"
     for module, prefix in (("hfps", "HFPS"), ("actor_critic", "ActorCritic"))
     for kind in ("Mlp", "Cnn", "MultiInput")
@@ -107,8 +107,8 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}".replace("numpy.core.", "numpy._core.")
-        if path in OURS:
-            return class_named(OURS[path])
+        if path in _OURS:
+            return class_named(_OURS[path])
         if path in _STAND_INS:
             return _STAND_INS[path]
         if self.trust.granted:

@@ -1,4 +1,4 @@
-"""The policy that ``zoo_configs/a2c.yml`` names. Saved models record this module's path."""
+"""The policy that ``zoo_configs/a2c.yml`` names. SB3 pickles it in an A2C model, so its path must stay."""
 
 from typing import Any
 

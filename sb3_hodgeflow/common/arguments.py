@@ -4,11 +4,6 @@ import difflib
 import inspect
 from collections.abc import Iterable
 
-from sb3_hodgeflow.store import FORMAT as MODEL_FORMAT
-from sb3_hodgeflow.store import PathOrFile, read_header, with_suffix
-
-__all__ = ["MODEL_FORMAT", "PathOrFile", "constructor_arguments", "describe_unknown", "read_header", "with_suffix"]
-
 _POLICY_ARGUMENTS = ("net_arch", "activation_fn", "layer_norm", "dueling", "lstm_hidden_size")
 
 
