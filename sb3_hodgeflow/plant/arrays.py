@@ -14,7 +14,7 @@ from gymnasium import spaces
 from sb3_hodgeflow.plant.limits import check_size, refuse_images
 from sb3_hodgeflow.plant.log import Log
 from sb3_hodgeflow.plant.signals import Column, Layout, infer_actions, unbounded
-from sb3_hodgeflow.plant.steps import all_finite, cut_into_runs, starts_after
+from sb3_hodgeflow.plant.steps import Steps, all_finite, cut_into_runs, starts_after
 
 _KEYS = ("observations", "actions", "rewards", "terminals", "timeouts", "next_observations")
 _SYNONYMS = {"terminations": "terminals", "truncations": "timeouts"}
@@ -129,19 +129,12 @@ def read_arrays(dataset: Mapping[str, Any], source: str = "the dictionary of arr
             jumps |= ~np.isclose(after, np.roll(values, -1), rtol=1e-6, atol=0)
         for after in following:  # Some datasets give the next episode's first observation there.
             after[last & ~jumps] = np.nan
-    log = _assemble(
-        source,
-        layouts["observations"],
-        layouts.get("actions"),
-        columns["observations"],
-        columns.get("actions", []),
-        columns.get("rewards", [None])[0],
-        terminated,
-        # Without `timeouts`, a jump is all that shows where an episode ended.
-        starts_after(last if "timeouts" in arrays else last | jumps),
-        starts_after(jumps),
-        following,
-    )
+    seen, taken, paid = (columns.get(key, []) for key in ("observations", "actions", "rewards"))
+    whole = all_finite(seen + taken + paid, n)
+    # Without `timeouts`, a jump is all that shows where an episode ended.
+    starts = starts_after(last if "timeouts" in arrays else last | jumps)
+    steps = cut_into_runs(seen, taken, paid[0] if paid else None, terminated, starts, starts_after(jumps), following)
+    log = _assemble(source, layouts["observations"], layouts.get("actions"), steps, whole)
     absent = [f"{source} has no {key!r} array." for key in ("rewards", "terminals", "timeouts") if key not in arrays]
     action_columns, action_space = infer_actions(log.action_columns, log.steps.actions)
     return replace(
@@ -167,19 +160,8 @@ def _flags(key: str, values: np.ndarray) -> np.ndarray:
     return values == 1
 
 
-def _assemble(
-    source: str,
-    observed: Layout,
-    acted: Layout | None,
-    observations: list[np.ndarray],
-    actions: list[np.ndarray],
-    rewards: np.ndarray | None,
-    terminated: np.ndarray,
-    starts: np.ndarray,
-    cuts: np.ndarray,
-    following: list[np.ndarray] | None,
-) -> Log:
-    whole = all_finite([*observations, *actions, *([] if rewards is None else [rewards])], len(starts))
+def _assemble(source: str, observed: Layout, acted: Layout | None, steps: Steps, whole: np.ndarray) -> Log:
+    """:param whole: which of the source's rows are finite"""
     if not whole.any():
         raise ValueError(f"every step of {source} holds NaN or an infinity")
     dropped = (
@@ -188,12 +170,12 @@ def _assemble(
     )
     return Log(
         source,
-        cut_into_runs(observations, actions, rewards, terminated, starts, cuts, following),
+        steps,
         observed.columns,
         acted.columns if acted else (),
         observed.space,
         acted.space if acted else None,
-        None if rewards is None else Column("reward"),
+        None if steps.rewards is None else Column("reward"),
         warnings=() if whole.all() else (dropped,),
     )
 
@@ -215,5 +197,6 @@ def read_minari(dataset: Any) -> Log:
     if not episodes:
         raise ValueError(f"{source} has no steps")
     seen, following, taken, rewards, terminated, first = map(np.concatenate, zip(*episodes, strict=True))
-    log = _assemble(source, observed, acted, [*seen.T], [*taken.T], rewards, terminated, first, first, [*following.T])
-    return replace(log, from_environment=True)
+    steps = cut_into_runs([*seen.T], [*taken.T], rewards, terminated, first, first, [*following.T])
+    whole = all_finite([*seen.T, *taken.T, rewards], len(first))
+    return replace(_assemble(source, observed, acted, steps, whole), from_environment=True)

@@ -76,7 +76,8 @@ class Log:
     @property
     def manual(self) -> np.ndarray:
         """For each step, whether any action was in manual. ``steps.manual`` tells the actions apart."""
-        return np.zeros(len(self), bool) if self.steps.manual is None else self.steps.manual.any(axis=1)
+        manual = self.steps.manual
+        return np.zeros(len(self), bool) if manual is None else np.asarray(manual.any(axis=1))
 
     @cached_property
     def episode_rows(self) -> tuple[slice, ...]:
