@@ -94,7 +94,10 @@ def _fit(reading: _Name, set_point: _Name) -> tuple[int, ...] | None:
     if set_point.numbers and reading.numbers != set_point.numbers:
         return None
     shared = sum(any(_alike(word, other) for other in reading.words) for word in set_point.words)
-    if shared < len(set_point.words) and not (shared and same_unit):
+    # Instruments of one loop share their number and their first letter, as TT101 and TIC101 do.
+    initials = {word[0] for word in reading.words | set_point.words}
+    is_one_loop = reading.is_reading and bool(set_point.numbers) and len(initials) == 1
+    if shared < len(set_point.words) and not (shared and same_unit) and not is_one_loop:
         return None
     return (
         bool(set_point.words) and reading.words == set_point.words,

@@ -19,13 +19,14 @@ FEW_VALUES = 16
 _FEW_WHOLE_VALUES = 32
 # EnergyPlus puts how often it reports after the unit.
 _UNIT = re.compile(r"\s*(?:\((?![\d,\s]*\)|[tk]\))([^()]*)\)|\[(?![\d,\s]+\])([^\[\]]*)\](?:\s*\([A-Z][A-Za-z ]+\))?)$")
+_LOOP_MARKS = ("PV", "SP", "SV", "OP", "MV", "CO")
 _UNITS = {"celsius": "c", "fahrenheit": "f", "kelvin": "k", "percent": "%", "pct": "%", "sec": "s", "degrees": "deg"}
 
 
 def split_unit(name: str) -> tuple[str, str]:
     """``("flow", "m3/h")`` for ``flow (m3/h)``. An index or a key, as in ``obs[0]``, is no unit."""
     match = _UNIT.search(name)
-    if not match or re.match(r"(obs|observation|action)\[", name):
+    if not match or re.match(r"(obs|observation|action)\[", name) or (match[1] or match[2]) in _LOOP_MARKS:
         return name, ""
     return name[: match.start()], (match[1] or match[2] or "").strip()
 
@@ -100,8 +101,8 @@ def find_column(name: str, columns: Sequence[Column], kind: str = "column") -> i
 
 
 def encoding_hint(names: Sequence[str]) -> str:
-    """For the end of a message, if the names look as another code page does when it is read as Windows-1252."""
-    if not any(re.search("[\x80-\xff]{3}|\ufffd", name) for name in names):
+    """For the end of a message, if the names may have been read in the wrong code page."""
+    if all(split_unit(name)[0].isascii() for name in names):
         return ""
     return f". If these names are garbled, give the file's encoding, such as {option('encoding', 'cp1251')}"
 

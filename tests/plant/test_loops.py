@@ -64,11 +64,20 @@ def assert_is_loop(log, sample_time=5, rows=slice(None), runs=1):
         "T_out,T_sp,valve",
         "output,reference,u",
         "T1,SP1,Q1",
+        "PV_LIC7,SP_LIC7,OP_LIC7",
+        "Tank (PV),Tank (SP),Tank (OP)",
+        "LT7.PV,LIC7.SP,LV7.OUT",
+        "LIC7/PID1/PV.CV,LIC7/PID1/SP.CV,LIC7/PID1/OUT.CV",
+        "tank_level,tank_setpoint,tank_co",
         "Istwert,Sollwert,Stellgröße",
     ],
 )
 def test_roles_come_from_the_names(names):
     assert_is_loop(read_log(table(names)))
+
+
+def test_an_outdoor_temperature_is_no_output():
+    assert read_log(table("T,T_sp,valve", T_out=LOOP[::-1, 2])).roles["action"] == ["valve"]
 
 
 def test_no_action_is_guessed_among_unlike_actuators():
@@ -183,6 +192,7 @@ def on_change():
 def test_values_saved_on_change_hold_until_their_next_row(read):
     rows = on_change()
     assert_is_loop(read(rows))
+    assert_is_loop(read(rows.set_axis(["Zeit", "Messstelle", "Messwert"], axis=1)))
     assert_is_loop(read(rows.sort_values(["TagName", "when"]), sample_time=15), 15, slice(None, None, 3))
     assert_is_loop(read(rows.pivot(index="when", columns="TagName", values="Value").reset_index()))
     assert_is_loop(read(table().mask(table().diff() == 0)))
@@ -295,6 +305,8 @@ def test_another_code_page(read, tmp_path, capsys, encoding, names):
     assert "such as --encoding cp1251" in capsys.readouterr().err
     with pytest.raises(ValueError, match="encoding='klingon' is unknown"):
         read(content, encoding="klingon")
+    with pytest.raises(ValueError, match="not text in utf-8"):
+        read(content, encoding="UTF8")
 
 
 def test_a_control_systems_export_with_descriptions_and_flags(read):

@@ -1,5 +1,6 @@
 """Get the table out of a text file, a workbook, a Parquet or MATLAB file, or a DataFrame."""
 
+import codecs
 import csv
 import io
 import lzma
@@ -176,8 +177,7 @@ def from_text(path: Path, separator: str | None, decimal: str | None, encoding: 
     name = path.name
     if separator is not None and len(separator := separator.replace("\\t", "\t")) != 1:
         raise ValueError(f"separator must be one character, got {separator!r}")
-    given = [] if encoding is None else [encoding]
-    text = UnicodeDammit(_read_bytes(path), given, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = _read_text(path, encoding)
     if len(re.findall("[\x01-\x08]", text[:10_000])) > 2:
         raise ValueError(f"{path} is neither text nor a known kind of file: save it as CSV in UTF-8")
     text = text.replace("\0", "")  # Loggers pad with these, and leave them behind when the power fails.
@@ -231,6 +231,13 @@ def from_text(path: Path, separator: str | None, decimal: str | None, encoding: 
         return table
     except (csv.Error, pd.errors.ParserError) as error:
         raise ValueError(f"{name} is not a table with the same columns in every row: {error}") from error
+
+
+def _read_text(path: Path, encoding: str | None) -> str:
+    decoded = UnicodeDammit(_read_bytes(path), [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"])
+    if encoding and codecs.lookup(decoded.original_encoding or "ascii").name != encoding:
+        raise ValueError(f"{path.name} is not text in {encoding}: give another {option('encoding')}, or none")
+    return decoded.unicode_markup or ""
 
 
 @contextmanager

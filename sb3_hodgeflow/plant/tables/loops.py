@@ -13,9 +13,8 @@ from sb3_hodgeflow.plant.tables.table import Table
 
 # These match a name's words, in lower case and with spaces between them.
 _OUTPUT = re.compile(r"\b((control|controller|pid) )?(op|mv|co|cv|out|output|lmn|stellwert|stellgr\w+)\b")
-_LAST = r"( \d+| value( y)?| pct| percent)*$"
 _ACTUATOR = re.compile(r"\b(valve|ventil|heater|pump|damper|fan|throttle|duty|pwm|output)\b|^q \d$")
-_QUANTITY = re.compile(r"\b(temp|temperature|pressure|flow|level|current|voltage|energy|feedback|fb|pv)\b")
+_QUANTITY = re.compile(r"\b(temp|temperature|pressure|flow|level|current|voltage|energy|feedback|fb)\b")
 _MODE = re.compile(r"\b(mode|modus|betriebsart|auto? man(ual)?|auto?|automatic|man|manual|hand)\b")
 _QUALITY = re.compile(r"\b((data )?quality( code)?|qual|qc|q|validity|valid|status( code)?|bad|invalid)\b")
 _FLAG = re.compile(r"\b(pv|sp|sv|op|mv|aut) (ofl|offline|stale|alarm|alm|hh|hi|high|ll|lo|low|fault|fail|flag|sat)\b")
@@ -31,20 +30,25 @@ _PROBED_ROWS = 5000
 def outputs_among(columns: Sequence[Cells]) -> list[str]:
     """A loop's outputs: those marked as such, like ``TIC101.OP``, or else those named as an actuator."""
     words = {cells.name: words_of(cells.name) for cells in columns}
+    tag = {name: tag_of(_OUTPUT.sub("", text)) for name, text in words.items()}
     set_points = [cells for cells in columns if names_a_set_point(cells.name)]
-    tags = {tag_of(text) for text in words.values() if "pv" in text.split()}
-    if not set_points and not tags:
-        return []
-    others = [cells for cells in columns if not names_a_set_point(cells.name)]
+    readings = [name for name, text in words.items() if "pv" in text.split()]
+    loops = {tag[name] for name in (*readings, *(cells.name for cells in set_points))}
+    others = [cells for cells in columns if loops and not names_a_set_point(cells.name)]
     # To a modeller, the "output" is the reading. That is the column which follows a set point.
     followers = {_follower(cells, others) for cells in set_points}
     marked, actuators = [], []
-    for name in (cells.name for cells in others):
-        mark = re.search(_OUTPUT.pattern + _LAST, words[name])
-        if mark and mark[3] not in ("op", "mv") and name in followers:
+    for name in (cells.name for cells in others if cells.name not in readings):
+        mark = match[3] if (match := _OUTPUT.search(words[name])) else None
+        if mark not in (None, "op", "mv") and name in followers:
             continue
-        tag = tag_of(_OUTPUT.sub("", words[name]))
-        if mark and (mark[3] == "op" or tag in tags or not tag.strip("0123456789 ")):
+        is_numbered = bool(re.search(r"\d", tag[name]))
+        # "T_out" is a temperature, and "op_hours" a counter.
+        is_own = not tag[name].strip("0123456789 ") or (
+            tag[name] in loops and (mark != "out" or is_numbered or readings)
+        )
+        is_last = re.search(r"\b(op|out)( value( y)?)?$", words[name]) and (mark == "op" or (is_numbered and readings))
+        if mark and (is_own or is_last):
             marked.append(name)
         elif _ACTUATOR.search(words[name]) and not _QUANTITY.search(words[name]):
             actuators.append(name)

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from sb3_hodgeflow._options import role_option
-from sb3_hodgeflow.plant.limits import check_size
+from sb3_hodgeflow.plant.limits import MAX_COLUMNS, check_size
+from sb3_hodgeflow.plant.pairs import names_a_set_point
 from sb3_hodgeflow.plant.signals import FEW_VALUES
 from sb3_hodgeflow.plant.tables import loops, names
 from sb3_hodgeflow.plant.tables.cells import Cells, meaning
@@ -89,6 +90,8 @@ def widen(table: Table, options: dict[str, Any]) -> Table:
     tag, value = find(names.TAG), find(names.VALUE) or find("state")
     timed = [name for name, cells in table.columns.items() if cells.holds_dates]
     timed = timed or [name for name in table.columns if names.role_of(name) == "time" or names.is_like("t|ts", name)]
+    if tag is None or value is None:
+        tag, value = _tag_and_value([cells for name, cells in table.columns.items() if name not in timed])
     if tag is None or value is None or not timed or tag.is_numeric or find("action.*|rewards?"):
         return table
     codes, tags = tag.labels()
@@ -130,6 +133,14 @@ def widen(table: Table, options: dict[str, Any]) -> Table:
         + (f", and {', '.join(map(repr, others))} is left out." if others else ".")
     )
     return replace(table, columns=wide, rows=table.rows[first], from_lines=False, from_tags=True)
+
+
+def _tag_and_value(columns: list[Cells]) -> tuple[Cells | None, Cells | None]:
+    """Under any names: a column of labels of which one is a set point, beside the only column of readings."""
+    labelled = (cells for cells in columns if cells.has_word.all() and len(cells.words.categories) <= MAX_COLUMNS)
+    tag = next((cells for cells in labelled if any(map(names_a_set_point, cells.words.categories))), None)
+    values = [cells for cells in columns if tag and cells.is_numeric and not loops.is_quality(cells)]
+    return tag, values[0] if len(values) == 1 else None
 
 
 def without_codes(table: Table, cells: Cells) -> np.ndarray:
