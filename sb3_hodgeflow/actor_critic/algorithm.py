@@ -9,7 +9,6 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_hodgeflow._checks import check_choice, check_range
 from sb3_hodgeflow.actor_critic.buffers import BehaviourBuffer
@@ -21,6 +20,7 @@ from sb3_hodgeflow.learning.buffers import Transitions
 from sb3_hodgeflow.learning.optimization import GuardedSteps, Scalar
 from sb3_hodgeflow.learning.potential import GateStatistics
 from sb3_hodgeflow.learning.replay import as_transitions
+from sb3_hodgeflow.learning.spaces import to_device
 
 
 class _Statistics(NamedTuple):
@@ -148,7 +148,7 @@ class HodgeActorCritic(ReplayAlgorithm):
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         # The untrained actor is already random, and its probabilities are known, so it acts in the warm-up too.
         with th.no_grad():
-            chosen, log_probs = self.policy(obs_as_tensor(self._last_obs, self.device))
+            chosen, log_probs = self.policy(to_device(self._last_obs, self.device))
         stored, self._log_probs = chosen.cpu().numpy(), log_probs.cpu().numpy()
         actions = stored.reshape(n_envs, *self.action_space.shape)  # type: ignore[misc]
         return (self.policy.unscale_action(actions) if self.policy.squash_output else actions), stored

@@ -16,7 +16,7 @@ from sb3_hodgeflow.actor_critic.distributions import LOG_STD_RANGE, Categorical,
 from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.learning.networks import PotentialNetwork
 from sb3_hodgeflow.learning.optimization import make_optimizer
-from sb3_hodgeflow.learning.spaces import check_finite, from_zero, not_finite
+from sb3_hodgeflow.learning.spaces import checked_for_predict, from_zero, not_finite
 
 
 class Actor(BaseModel):
@@ -135,8 +135,7 @@ class MlpPolicy(BasePolicy):
         return super().unscale_action(scaled_action).clip(space.low, space.high).astype(space.dtype)
 
     def obs_to_tensor(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[Any, bool]:
-        check_finite(observation, "observation given to predict()")
-        return super().obs_to_tensor(observation)
+        return super().obs_to_tensor(checked_for_predict(observation, self.device))
 
     def set_training_mode(self, mode: bool) -> None:
         if mode != self.training:

@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples, Repla
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow._stored import stored
-from sb3_hodgeflow.learning.spaces import map_observations
+from sb3_hodgeflow.learning.spaces import map_observations, to_device
 
 BUFFER_FORMAT = 2
 
@@ -237,7 +237,7 @@ class TransitionBuffer(ReplayBuffer):
 
     def _as_samples(self, batch: Transitions) -> Any:
         def tensor(array: Any) -> Any:
-            return map_observations(lambda part: th.as_tensor(part, device=self.device), array)
+            return to_device(array, self.device)
 
         kind = DictReplayBufferSamples if isinstance(self.observations, dict) else ReplayBufferSamples
         return kind(

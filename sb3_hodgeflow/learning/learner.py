@@ -1,10 +1,12 @@
 """A feed-forward Q-learner: its networks, how it acts, and its update. ``Learner.update`` is the algorithm."""
 
 import copy
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch as th
@@ -18,15 +20,17 @@ from sb3_hodgeflow.learning.buffers import TransitionBuffer, Transitions
 from sb3_hodgeflow.learning.experience import Experience
 from sb3_hodgeflow.learning.exploration import Exploration
 from sb3_hodgeflow.learning.fused import lending, support
-from sb3_hodgeflow.learning.fused.adapter import FusedPath
+from sb3_hodgeflow.learning.fused.adapter import CompileError, FusedPath
 from sb3_hodgeflow.learning.networks import best_levels, value_of
 from sb3_hodgeflow.learning.optimization import OPTIMIZERS, GuardedSteps
 from sb3_hodgeflow.learning.policies import QPolicy, State, as_memory
 from sb3_hodgeflow.learning.potential import PotentialGate, QStatistics, gate_of
 from sb3_hodgeflow.learning.replay import as_transitions
 from sb3_hodgeflow.learning.settings import Settings
-from sb3_hodgeflow.learning.spaces import map_observations
+from sb3_hodgeflow.learning.spaces import map_observations, to_device
 from sb3_hodgeflow.runtime.agent import Agent
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Blueprint(NamedTuple):
@@ -62,6 +66,21 @@ class Lesson(NamedTuple):
     updates: int
     normalizer: VecNormalize | None = None
     step: int = 0
+
+
+def _or_with_autograd(method: Method) -> Method:
+    """Kernels are compiled at their first call. If that fails, the method runs again without them."""
+
+    @wraps(method)
+    def attempt(learner: "Learner", *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(learner, *args, **kwargs)
+        except CompileError as error:
+            learner.choose_path()
+            warnings.warn(f"Using autograd instead of the faster fused update, because {error}", stacklevel=2)
+            return method(learner, *args, **kwargs)
+
+    return attempt  # type: ignore[return-value]
 
 
 class Learner:
@@ -128,6 +147,7 @@ class Learner:
 
     # Rounds of updates
 
+    @_or_with_autograd
     def train(self, lesson: Lesson) -> list[QStatistics]:
         """Updates on minibatches from a replay buffer."""
         if (path := self._current_path()) is not None:
@@ -141,6 +161,7 @@ class Learner:
         batches = (self.sample(lesson.replay, lesson.normalizer) for _ in range(lesson.updates))
         return self.train_on(batches, lesson.step)
 
+    @_or_with_autograd
     def train_on(self, batches: Iterable[Transitions], step: int = 0) -> list[QStatistics]:
         """An update on each minibatch, which is like one that :meth:`sample` gives."""
         if (path := self._current_path()) is not None:
@@ -156,6 +177,7 @@ class Learner:
             smoothing.smooth(self.policy.q_net, self.settings.action_degree)
         return updates
 
+    @_or_with_autograd
     def update_target(self) -> None:
         if self._path is None or not self._path.update_target(self.policy, self.settings.tau):
             self.policy.update_target(self.settings.tau)
@@ -204,7 +226,7 @@ class Learner:
         taken = th.as_tensor(batch.actions).cpu().numpy().reshape(len(batch.rewards), -1)
         actions.encode(taken)  # Refuses an action outside its space.
         fields = batch._replace(actions=actions.nearest(taken))
-        return Transitions(*(map_observations(lambda a: th.as_tensor(a, device=device), part) for part in fields))
+        return Transitions(*(to_device(part, device) for part in fields))
 
     # Acting
 
@@ -214,6 +236,7 @@ class Learner:
             return self.policy.predict_with(self._path.network, observation, state, episode_start)
         return self.policy.predict(observation, state, episode_start, deterministic=True)
 
+    @_or_with_autograd
     def act(
         self, observations: Any, state: State, starts: np.ndarray, exploration: Exploration, step: int = 0
     ) -> tuple[np.ndarray, State]:
@@ -270,7 +293,9 @@ class Learner:
         if getattr(self.update, "__func__", None) is not Learner.update:
             self.obstacle = f"{type(self).__name__} overrides update"
         else:
-            self.obstacle = support.customisation(self.policy) or support.find_obstacle(self.policy)
+            self.obstacle = (
+                CompileError.reason or support.customisation(self.policy) or support.find_obstacle(self.policy)
+            )
         if self.obstacle is None:
             self._path = FusedPath(self.policy)
         elif self.settings.fused != "auto":

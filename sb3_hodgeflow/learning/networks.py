@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn import policies as dqn
 from torch import nn
 
-from sb3_hodgeflow.learning.spaces import describe_actions, from_zero, not_finite
+from sb3_hodgeflow.learning.spaces import describe_actions, from_zero, not_finite, to_device
 from sb3_hodgeflow.runtime.spaces import Actions
 
 
@@ -84,7 +84,7 @@ class QNetwork(dqn.QNetwork):
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         levels = best_levels(checked(self(observation)), self.actions)
-        values = th.as_tensor(self.actions.values, device=levels.device)
+        values = to_device(self.actions.values, levels.device)
         return values[th.arange(len(values)), levels].reshape(-1, *self.actions.shape)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:

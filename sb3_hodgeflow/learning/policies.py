@@ -18,11 +18,15 @@ from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.learning.networks import QNetwork
 from sb3_hodgeflow.learning.optimization import make_optimizer
 from sb3_hodgeflow.learning.scaling import Scaling
-from sb3_hodgeflow.learning.spaces import check_finite, describe_actions, describe_observations, has_images
+from sb3_hodgeflow.learning.spaces import checked_for_predict, describe_actions, describe_observations, has_images
 from sb3_hodgeflow.runtime.memory import MAX_WINDOW, Inputs, Memory
 
 #: What ``predict`` hands on from one step to the next.
 State = tuple[np.ndarray, ...] | None
+_NO_TENSORS = (
+    "With memory or normalize, the networks do not read the observation itself. Call model.predict() or "
+    "model.controller() for actions or, without memory, model.q_net(torch.as_tensor(observations)) for Q-values"
+)
 
 
 def as_memory(memory: Any) -> Memory:
@@ -191,7 +195,7 @@ class QPolicy(DQNPolicy):
 
     def _predict(self, obs: Any, deterministic: bool = True) -> th.Tensor:
         if self.encodes:
-            raise TypeError("A policy with memory or normalize does not take tensors: call predict(), or use export()")
+            raise TypeError(_NO_TENSORS)
         return super()._predict(obs, deterministic)
 
     def train(self, mode: bool = True) -> Any:
@@ -205,8 +209,9 @@ class QPolicy(DQNPolicy):
             self.train(mode)
 
     def obs_to_tensor(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[Any, bool]:
-        check_finite(observation, "observation given to predict()")
-        return super().obs_to_tensor(observation)
+        if self.encodes:
+            raise TypeError(_NO_TENSORS)
+        return super().obs_to_tensor(checked_for_predict(observation, self.device))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = ("dueling", "layer_norm", "memory", "normalize", "action_levels")

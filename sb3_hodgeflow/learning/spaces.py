@@ -140,3 +140,21 @@ def not_finite(what: str, step: int | None = None) -> ValueError:
         f"The {what} is not finite (NaN or infinity){when}. Check the environment's observations and rewards, "
         "for example with VecCheckNan; if they are sound, normalise them or lower the learning rate"
     )
+
+
+def checked_for_predict(observation: Any, device: th.device) -> Any:
+    """What a policy may hand to SB3's ``obs_to_tensor``, which would put float64 on the device."""
+    check_finite(observation, "observation given to predict()")
+    if device.type == "cpu":
+        return observation
+    return map_observations(lambda part: np.float32(part) if np.asarray(part).dtype == float else part, observation)
+
+
+def to_device(observations: Any, device: th.device) -> Any:
+    """An array, or a dictionary of them, as tensors. Off the CPU none is float64, which Apple's GPUs lack."""
+
+    def move(array: Any) -> th.Tensor:
+        tensor = th.as_tensor(array)
+        return tensor.to(device, th.float32 if tensor.dtype == th.float64 and device.type != "cpu" else None)
+
+    return map_observations(move, observations)

@@ -14,7 +14,7 @@ from sb3_hodgeflow.hodge.gate import rms
 from sb3_hodgeflow.learning.networks import best_levels, value_of
 from sb3_hodgeflow.learning.optimization import GuardedSteps
 from sb3_hodgeflow.learning.potential import QStatistics
-from sb3_hodgeflow.learning.spaces import map_observations
+from sb3_hodgeflow.learning.spaces import map_observations, to_device
 from sb3_hodgeflow.recurrent.buffer import SequenceBuffer, Sequences, Steps
 from sb3_hodgeflow.recurrent.policies import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
 from sb3_hodgeflow.recurrent.rescaling import squash, unsquash
@@ -167,7 +167,7 @@ class RecurrentQLearner(QLearner):
         def tensor(value: Any) -> Any:
             if isinstance(value, Steps):
                 return Steps(tensor(value.observations), tensor(value.previous_actions), value.lengths)
-            return map_observations(lambda array: th.as_tensor(np.ascontiguousarray(array), device=device), value)
+            return to_device(map_observations(np.ascontiguousarray, value), device)
 
         if batch.states is None:
             layers, size = self.policy.state_shape

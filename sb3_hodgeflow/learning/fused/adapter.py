@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from operator import is_
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -31,11 +31,23 @@ _NOT_FINITE = {
 _compiled: dict[str, Callable[..., int]] = {}
 
 
+class CompileError(Exception):
+    """Numba cannot compile a kernel on this machine. Nothing has been changed."""
+
+    #: Why, once it has happened in this process.
+    reason: ClassVar[str | None] = None
+
+
 def _run(name: str, *arguments: Any) -> int:
     """Call a kernel. Its arguments' types never vary, so later calls skip Numba's costly look at them."""
     if name not in _compiled:
-        dispatcher = getattr(importlib.import_module("sb3_hodgeflow.learning.fused.update"), name)
-        _compiled[name] = dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments)))
+        try:
+            dispatcher = getattr(importlib.import_module("sb3_hodgeflow.learning.fused.update"), name)
+            _compiled[name] = dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments)))
+        except Exception as error:  # From a Numba that does not fit NumPy, the processor or the kernels.
+            first_line = str(error).strip().partition("\n")[0]
+            CompileError.reason = f"Numba cannot compile it here ({type(error).__name__}: {first_line})"
+            raise CompileError(CompileError.reason) from error
     return _compiled[name](*arguments)
 
 

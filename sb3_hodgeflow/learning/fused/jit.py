@@ -3,11 +3,14 @@
 import hashlib
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
@@ -21,7 +24,8 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # No kernel allocates, so none need count references.
 }
-_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()[:8]
+_SOURCES = b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+_constants: set[str] = set()  # Those that the kernels can see. Numba compiles them in, wherever they were defined.
 _announced = False
 _njit: Function = numba.njit  # Its declared options leave out some of ours.
 
@@ -29,18 +33,42 @@ _njit: Function = numba.njit  # Its declared options leave out some of ours.
 primitive: Callable[[Function], Function] = intrinsic
 
 
+class _ForgivingCache(FunctionCache):
+    """A damaged file, or a full disk, costs a compilation and no more."""
+
+    def load_overload(self, *args: Any) -> Any:
+        try:
+            return super().load_overload(*args)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *args: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*args)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that only other kernels call."""
+    _note_constants(function)
     return _njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def _note_constants(function: Function) -> None:
+    for name, value in function.__globals__.items():
+        if name.isupper() and isinstance(value, (Number, str, tuple)):
+            _constants.add(f"{function.__module__}.{name}={value!r}")
 
 
 def entry_point(function: Function) -> Function:
     """Compile a function that Python calls, and keep it on disk for later processes."""
-    function.__qualname__ += f"_{_SOURCES}"  # Numba alone notices changes only in the function's own file.
-    try:
-        compiled = _njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
-        compiled = _njit(**_OPTIONS)(function)
+    _note_constants(function)
+    key = hashlib.sha256(_SOURCES + repr(sorted(_constants)).encode()).hexdigest()[:8]
+    function.__qualname__ += f"_{key}"  # Numba alone notices changes only in the function's own file.
+    compiled = _njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # Neither the installation nor the user's cache folder is writable.
+        compiled._cache = _ForgivingCache(function)
     compile_anew = compiled._compiler.compile
 
     def announce(*args: Any) -> Any:
