@@ -1,7 +1,8 @@
 """Argument checks whose errors give the name, the value and the allowed range."""
 
+import difflib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -28,3 +29,13 @@ def check_choice(name: str, value: T, choices: Collection[Any]) -> T:
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
+
+
+def check_known(names: Iterable[str], known: Collection[str], kind: str, advice: str = "") -> None:
+    """Raise for a name that is not among ``known``, with the nearest one or else the choices."""
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.75)
+            choices = f"choose from {', '.join(known)}" if len(known) <= 40 else "check the spelling"
+            hint = f"did you mean {close[0]!r}?" if close else choices
+            raise ValueError(f"{name!r} is not a known {kind}: {hint}{advice}")

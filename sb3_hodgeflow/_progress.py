@@ -1,5 +1,6 @@
 """The one progress bar."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -16,5 +17,5 @@ def progress(description: str, total: float | None, shown: bool = True) -> Itera
     """
     console = Console(stderr=True)
     shown = shown and (console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=True, disable=not shown, redirect_stdout=False) as bar:
+    with Progress(console=console, transient=True, disable=not shown, redirect_stdout=sys.stdout.isatty()) as bar:
         yield partial(bar.update, bar.add_task(description, total=total))

@@ -79,3 +79,14 @@ def build_environment(_reference: str, **kwargs: Any) -> gym.Env:
     if not isinstance(env, gym.Env):
         raise ValueError(f"{_reference} must give a subclass of gymnasium.Env, got {env!r}")
     return env
+
+
+def import_packages(packages: list[str]) -> None:
+    """Import those of ``--gym-packages``."""
+    if packages and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # As under `python -m rl_zoo3.train`.
+    for package in packages:
+        try:
+            importlib.import_module(package)
+        except Exception as error:  # It is the user's own code, and may raise anything.
+            raise ValueError(f"--gym-packages cannot import {package!r}: {type(error).__name__}: {error}") from error

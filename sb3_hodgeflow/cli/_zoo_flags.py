@@ -2,13 +2,10 @@
 
 import argparse
 import ast
-import importlib
-import os
-import sys
 from typing import Any
 
 
-def _key_value(text: str) -> tuple[str, Any]:
+def key_value(text: str) -> tuple[str, Any]:
     key, colon, value = text.partition(":")
     if not colon or not key:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form key:value, such as max_hold_steps:5")
@@ -35,16 +32,5 @@ def add_environment_flags(parser: argparse.ArgumentParser) -> None:
         "--gym-packages", nargs="+", default=[], metavar="MODULE", help="modules to import, which register environments"
     )
     parser.add_argument(
-        "--env-kwargs", nargs="+", default=[], type=_key_value, metavar="KEY:VALUE", help="arguments of the environment"
+        "--env-kwargs", nargs="+", default=[], type=key_value, metavar="KEY:VALUE", help="arguments of the environment"
     )
-
-
-def import_packages(packages: list[str]) -> None:
-    """Import those of ``--gym-packages``."""
-    if packages and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # As under `python -m rl_zoo3.train`.
-    for package in packages:
-        try:
-            importlib.import_module(package)
-        except Exception as error:  # It is the user's own code, and may raise anything.
-            raise ValueError(f"--gym-packages cannot import {package!r}: {type(error).__name__}: {error}") from error

@@ -3,15 +3,14 @@
 import argparse
 import sys
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-
 from sb3_hodgeflow._checks import check_count
-from sb3_hodgeflow.cli._zoo_flags import _key_value, add_environment_flags
+from sb3_hodgeflow._folders import locked
+from sb3_hodgeflow.cli._zoo_flags import add_environment_flags, key_value
 from sb3_hodgeflow.experiments.comparison import runner
-from sb3_hodgeflow.experiments.comparison.launcher import Launcher
 from sb3_hodgeflow.experiments.comparison.plan import Plan
 from sb3_hodgeflow.experiments.comparison.store import Results, Store, find_runs
 from sb3_hodgeflow.experiments.comparison.suite import find_suite, make_plan, read_suite, shipped_suites
@@ -60,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{name.replace('_', '-')}", type=number, metavar="N", help=text)
     add("--seed-list", **many, type=int, metavar="SEED", help="the seeds themselves, in place of --seeds")
     add("--config", metavar="FILE", help="default, paper, none, or an RL Zoo YAML file, whose path may hold {algo}")
-    add("--hyperparams", **many, type=_key_value, metavar="KEY:VALUE", help="hyperparameters for every agent")
+    add("--hyperparams", **many, type=key_value, metavar="KEY:VALUE", help="hyperparameters for every agent")
     add_environment_flags(parser)
     add(
         "--reference",
@@ -90,48 +89,47 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--out DIR is required: it names the folder for the results")
     jobs = None if args.jobs is None else check_count("--jobs", args.jobs)
     store = None if args.out is None else Store(args.out)
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    plan = runner.resolve(plan)
+    results = Results(plan, {}, {}) if store is None else store.load(plan)
+    reusable = {key: record for source in args.reuse for key, record in find_runs(source, plan).items()}
+    if args.keep_models:  # A finished run whose model was not kept is trained again.
+        for run in plan.runs():
+            if not run.cell.is_controller and not (store and store.model_path(run).is_file()):
+                results.records.pop(run.id, None)
+                reusable.pop(run.id, None)
+    reused = [run for run in runner.missing_runs(results) if run.id in reusable]
+    results.records.update({run.id: reusable[run.id] for run in reused})
+    results.check_code()
+    missing = runner.missing_runs(results)
+    for warning in runner.check(missing):
+        print(f"warning: {warning}")
+    _describe(results, store, each_run=args.dry_run)
+    if store is None or args.dry_run:
+        return 0
 
     with ExitStack() as stack:
-        launcher = stack.enter_context(closing(Launcher()))
-        plan = runner.resolve(plan, launcher)
-        results = Results(plan, {}, {}) if store is None else store.load(plan)
-        reusable = {key: record for source in args.reuse for key, record in find_runs(source, plan).items()}
-        if args.keep_models:  # A finished run whose model was not kept is trained again.
-            for run in plan.runs():
-                if not run.cell.is_controller and not (store and store.model_path(run).is_file()):
-                    results.records.pop(run.id, None)
-                    reusable.pop(run.id, None)
-        reused = [run for run in runner.missing_runs(results) if run.id in reusable]
-        results.records.update({run.id: reusable[run.id] for run in reused})
-        missing = runner.missing_runs(results)
-        for warning in runner.check(missing, launcher):
-            console.print(f"warning: {warning}")
-        _describe(results, store, console, each_run=args.dry_run)
-        if store is None or args.dry_run:
-            return 0
-
-        pool: runner.Pool = runner.LocalPool(launcher, jobs)
+        trainer: runner.Trainer = partial(runner.train_here, jobs)
         if args.scheduler and missing:
-            from sb3_hodgeflow.experiments.comparison.cluster import ClusterPool
+            from sb3_hodgeflow.experiments.comparison import cluster
 
-            launcher.close()
-            pool = stack.enter_context(closing(ClusterPool(args.scheduler)))
-            waiting = "" if pool.slots() else " Waiting for workers to join."
-            console.print(f"The cluster has {pool.slots()} worker threads, each for one run at a time.{waiting}")
-        stack.enter_context(store.locked())
+            client = stack.enter_context(closing(cluster.connect(args.scheduler)))
+            trainer, slots = partial(cluster.train_on, client), sum(client.nthreads().values())
+            waiting = "" if slots else " Waiting for workers to join."
+            print(f"The cluster has {slots} worker threads, each for one run at a time.{waiting}", flush=True)
+        stack.enter_context(locked(store.folder))
         if store.save_plan(plan):
             remove_report(store.folder)
         for run in reused:
             store.save(run, reusable[run.id])
         try:
-            failures = runner.run_missing(results, store, pool, console, args.keep_models)
+            failures = runner.run_missing(results, store, trainer, args.keep_models)
         except KeyboardInterrupt:
-            console.print("Finished runs are stored. The same command runs the rest.")
+            print("Finished runs are stored. The same command runs the rest.")
             raise
         results = store.load(plan)
         if results.records:
-            console.print("", *write_report(results, store.folder), sep="\n")
+            print("", *write_report(results, store.folder), sep="\n")
 
     for run, error in failures:
         print(f"hodgeflow compare: {run} failed: {error} (see {store.log_path(run)})", file=sys.stderr)
@@ -165,13 +163,13 @@ def _variant(words: list[str]) -> dict[str, Any]:
             f"--variant needs a name and an algorithm, as in 'ablation hfps potential_steps:0', got {words}"
         )
     try:
-        hyperparams = dict(map(_key_value, words[2:]))
+        hyperparams = dict(map(key_value, words[2:]))
     except argparse.ArgumentTypeError as error:
         raise ValueError(f"--variant {words[0]}: {error}") from error
     return {words[0]: {"algo": words[1], "history": hyperparams.pop("history", None), "hyperparams": hyperparams}}
 
 
-def _describe(results: Results, store: Store | None, console: Console, each_run: bool) -> None:
+def _describe(results: Results, store: Store | None, each_run: bool) -> None:
     runs, missing = results.plan.runs(), runner.missing_runs(results)
     lines = []
     if each_run:
@@ -187,4 +185,4 @@ def _describe(results: Results, store: Store | None, console: Console, each_run:
             f"{store.folder} also holds {outside} run(s) of another configuration or seed. "
             "They are kept, but left out of this comparison."
         )
-    console.print("\n".join(lines))
+    print(*lines, sep="\n", flush=True)

@@ -14,8 +14,9 @@ from rich.console import Console
 
 from sb3_hodgeflow._algorithms import ALGORITHMS
 from sb3_hodgeflow._environments import make_environment
+from sb3_hodgeflow._user_code import import_packages
 from sb3_hodgeflow.cli._log_flags import add_log_flags, log_options
-from sb3_hodgeflow.cli._zoo_flags import add_environment_flags, import_packages
+from sb3_hodgeflow.cli._zoo_flags import add_environment_flags
 from sb3_hodgeflow.diagnostics import Report, diagnose
 from sb3_hodgeflow.plant import read_log
 

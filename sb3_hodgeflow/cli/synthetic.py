@@ -7,7 +7,8 @@ import textwrap
 from pathlib import Path
 
 from sb3_hodgeflow._checks import check_count
-from sb3_hodgeflow._files import atomic_write
+from sb3_hodgeflow._folders import write
+from sb3_hodgeflow._progress import progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,26 +35,21 @@ def run(args: argparse.Namespace) -> int:
     except OSError as error:
         raise OSError(f"cannot write in {args.out} ({error.strerror}): give --out a writable folder") from error
 
-    from rich.console import Console
-    from rich.progress import Progress
     from threadpoolctl import threadpool_limits
 
     from sb3_hodgeflow.envs.ring import RingEnv
     from sb3_hodgeflow.experiments.synthetic.claims import NONINTEGRABLE, judge
     from sb3_hodgeflow.experiments.synthetic.figures import ring_figure, study_figure
     from sb3_hodgeflow.experiments.synthetic.studies import RINGS, run_studies
+    from sb3_hodgeflow.pages import png
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress, threadpool_limits(1):
-        task = progress.add_task("Running", total=n_seeds * (len(RINGS) + 1))
-        curves = run_studies(range(first, first + n_seeds), steps, lambda: progress.advance(task))
+    with progress("Running", n_seeds * (len(RINGS) + 1)) as move_bar, threadpool_limits(1):
+        curves = run_studies(range(first, first + n_seeds), steps, lambda: move_bar(advance=1))
 
-    with atomic_write(args.out / "synthetic.csv") as file:
-        curves.to_csv(file, index=False)
+    write(args.out / "synthetic.csv", curves.to_csv(index=False))
     ring = RingEnv(perturbation=RINGS[NONINTEGRABLE], potential_seed=first)
     for name, figure in (("synthetic.png", study_figure(curves)), ("ring.png", ring_figure(ring))):
-        with atomic_write(args.out / name) as file:
-            figure.savefig(file, format="png", dpi=100)
+        write(args.out / name, png(figure, dpi=100))
 
     claims = judge(curves)
     if args.json:

@@ -6,8 +6,9 @@ from pathlib import Path
 import gymnasium as gym
 
 from sb3_hodgeflow._checks import check_count, check_range
+from sb3_hodgeflow._user_code import import_packages
 from sb3_hodgeflow.cli._log_flags import add_log_flags, log_options
-from sb3_hodgeflow.cli._zoo_flags import add_environment_flags, import_packages
+from sb3_hodgeflow.cli._zoo_flags import add_environment_flags
 
 _STEPS = 100_000
 

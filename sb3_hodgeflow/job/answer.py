@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_hodgeflow.experiments.report.statistics import mean_interval, paired_difference, percent_change
+from sb3_hodgeflow._statistics import mean_interval, paired_difference, percent_change
 
 
 class Answer(NamedTuple):

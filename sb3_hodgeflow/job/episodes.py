@@ -1,52 +1,24 @@
 """Plays a controller on a plant, for the final evaluation and for the learning curve."""
 
-import copy
-from typing import Any
-
 import gymnasium as gym
 import numpy as np
 from rich.progress import Progress
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_hodgeflow.experiments.playing import own_generators, within
 from sb3_hodgeflow.job.outcome import Trace
+from sb3_hodgeflow.plant import playing
 from sb3_hodgeflow.plant.controllers import Controller, as_controller
-from sb3_hodgeflow.plant.signals import Layout
 
 _CURVE_POINTS = 10
 
 
-class RandomActions:
-    """Uniform over the action space, from NumPy's global generator, which :func:`play` seeds."""
-
-    def __init__(self, space: gym.Space) -> None:
-        self._space = copy.deepcopy(space)
-
-    def reset(self) -> None:
-        self._space.seed(int(np.random.randint(2**31)))
-
-    def __call__(self, observation: Any) -> Any:
-        return self._space.sample()
-
-
 def play(env: gym.Env, controller: Controller, seed: int, longest: int | None = None) -> tuple[Trace, bool]:
     """One episode, or its ``longest`` first steps, and whether it ended by termination."""
-    seen, space = Layout(env.observation_space, "observation"), env.action_space
-    observations, actions, rewards = [], [], []  # type: ignore[var-annotated]
-    with own_generators(seed):
-        observation, applied, terminated, truncated = env.reset(seed=seed)[0], None, False, False
-        controller.reset()
-        while not (terminated or truncated or len(rewards) == longest):
-            observations.append(seen.flatten(observation))
-            wanted = controller(observation, applied)
-            action = within(space, wanted)
-            actions.append(np.array(action, float).ravel())
-            applied = None if (actions[-1] == np.asarray(wanted, space.dtype).ravel()).all() else action
-            observation, reward, terminated, truncated, _ = env.step(action)
-            rewards.append(np.asarray(reward).item())
-    if not np.isfinite(rewards).all():
+    with playing.own_generators(seed):
+        steps = playing.play(env, controller, [seed], longest)
+    if not np.isfinite(steps.rewards).all():
         raise ValueError(f"the environment gave a reward that is not finite, in the episode with the seed {seed}")
-    return Trace(np.array(observations), np.array(actions), np.array(rewards, float)), bool(terminated)
+    return Trace(*steps[:3]), bool(steps.terminated[0])
 
 
 def total(trace: Trace) -> float:

@@ -16,12 +16,12 @@ from sb3_hodgeflow.auto import AutoHFPS
 from sb3_hodgeflow.diagnostics import Report, diagnose
 from sb3_hodgeflow.export._interface import Interface
 from sb3_hodgeflow.job import answer
-from sb3_hodgeflow.job.episodes import RandomActions, Watch, play, total
+from sb3_hodgeflow.job.episodes import Watch, play, total
 from sb3_hodgeflow.job.folder import code_digest, log_digest
 from sb3_hodgeflow.job.outcome import Curve, Outcome, Trace
 from sb3_hodgeflow.offline._survey import read as check_log
 from sb3_hodgeflow.plant import Log
-from sb3_hodgeflow.plant.controllers import Controller, as_controller
+from sb3_hodgeflow.plant.controllers import Controller, RandomActions, as_controller
 
 # Without a time limit, an episode that outlasts the probe is cut at `_ENDLESS` steps, and the others at the probe's.
 _PROBE, _ENDLESS = 10_000, 500

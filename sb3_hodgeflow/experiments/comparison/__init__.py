@@ -1,8 +1,5 @@
 """The machinery behind ``hodgeflow compare``. The command and its files are the public interface.
 
-``suite`` turns a description into a ``plan``, ``runner`` sends what the ``store`` lacks to this machine or to a
-``cluster``, and ``launcher`` gives each run a process of its own. Only those processes import ``training``, and
-with it RL Zoo.
+``suite`` turns a description into a ``plan``, and ``runner`` sends what the ``store`` lacks to this machine or to a
+``cluster``. Each run has one of the ``processes`` to itself. Only those import ``training``, and with it RL Zoo.
 """
-
-__all__: list[str] = []

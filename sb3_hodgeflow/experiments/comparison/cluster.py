@@ -1,15 +1,14 @@
 """Runs on a Dask cluster. A task carries its whole configuration and returns its record, so no disk is shared."""
 
-import threading
+import multiprocessing
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import CancelledError
 from typing import Any
 
-from sb3_hodgeflow.experiments.comparison.launcher import Failure, Launcher
 from sb3_hodgeflow.experiments.comparison.plan import Record, Run
-from sb3_hodgeflow.experiments.comparison.runner import Outcomes
+from sb3_hodgeflow.experiments.comparison.processes import Failure, call
+from sb3_hodgeflow.experiments.comparison.runner import OnProgress, Outcomes
 
 try:
     import distributed
@@ -18,54 +17,35 @@ except ImportError as error:
 
 _REPORT_SECONDS = 2
 _RETRIES = 2
-_worker_thread = threading.local()
 
 
-class ClusterPool:
-    """A running scheduler. It gives the runs of a worker that dies to another.
+def connect(address: str) -> distributed.Client:
+    """:param address: of a running scheduler, such as ``tcp://10.0.0.1:8786``"""
+    try:
+        return distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise OSError(f"no Dask scheduler answers at {address} ({error}): start one, or check the address") from error
 
-    :param address: such as ``tcp://10.0.0.1:8786``
-    """
 
-    def __init__(self, address: str) -> None:
+def train_on(client: distributed.Client, runs: list[Run], keep_models: bool, on_progress: OnProgress) -> Outcomes:
+    """The scheduler gives the runs of a worker that dies to another."""
+    topic = f"hodgeflow-{uuid.uuid4().hex}"
+    client.subscribe_topic(topic, lambda event: on_progress(runs[event[1][0]], event[1][1]))
+    futures = {}
+    for index, run in enumerate(runs):
+        key = f"{topic}-{index}"
+        arguments = _Parcel(run), keep_models, topic, index, key
+        futures[client.submit(_train, *arguments, key=key, priority=-index, retries=_RETRIES)] = run
+    for future in distributed.as_completed(futures, loop=client.loop):
         try:
-            self._client = distributed.Client(address, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise OSError(
-                f"no Dask scheduler answers at {address} ({error}): start one, or check the address"
-            ) from error
-        self._count_slots()
-
-    def slots(self) -> int:
-        return self._slots
-
-    def close(self) -> None:
-        self._client.close()
-
-    def train(self, runs: list[Run], keep_models: bool, on_progress: Callable[[Run, int], None]) -> Outcomes:
-        topic = f"hodgeflow-{uuid.uuid4().hex}"
-        self._client.subscribe_topic(topic, lambda event: on_progress(runs[event[1][0]], event[1][1]))
-        futures = {}
-        for index, run in enumerate(runs):
-            key = f"{topic}-{index}"
-            arguments = _Parcel(run), keep_models, topic, index, key
-            futures[self._client.submit(_train, *arguments, key=key, priority=-index, retries=_RETRIES)] = run
-        for future in distributed.as_completed(futures, loop=self._client.loop):
-            try:
-                outcome = future.result()
-            except _KilledError as error:
-                outcome = Failure(*error.args)
-            except Exception as error:  # The scheduler is gone, or every worker that took the run died.
-                outcome = Failure(f"the cluster lost the run: {type(error).__name__}: {error}")
-            run = futures.pop(future)
-            future.release()  # Or the scheduler would train it again when the worker that holds its record dies.
-            yield run, outcome
-            if not isinstance(outcome, Failure):
-                with suppress(Exception):  # Only the estimate of the time left depends on it.
-                    self._count_slots()
-
-    def _count_slots(self) -> None:
-        self._slots = sum(self._client.nthreads().values())
+            outcome = future.result()
+        except _KilledError as error:
+            outcome = Failure(*error.args)
+        except Exception as error:  # The scheduler is gone, or every worker that took the run died.
+            outcome = Failure(f"the cluster lost the run: {type(error).__name__}: {error}")
+        run = futures.pop(future)
+        future.release()  # Or the scheduler would train it again when the worker that holds its record dies.
+        yield run, outcome
 
 
 class _KilledError(Exception):
@@ -82,8 +62,8 @@ class _Parcel:
 def _train(parcel: _Parcel, keep_model: bool, topic: str, index: int, key: str) -> Record | Failure:
     """One of a worker's threads waits here for a process of its own."""
     worker: Any = distributed.get_worker()
-    launcher = getattr(_worker_thread, "launcher", None) or Launcher()
-    _worker_thread.launcher = launcher
+    # Under a nanny a worker is a daemon, which may have no children lest they outlive it. Ours never do.
+    multiprocessing.current_process().daemon = False
     reported = 0.0
 
     def on_progress(steps: int) -> None:
@@ -91,13 +71,12 @@ def _train(parcel: _Parcel, keep_model: bool, topic: str, index: int, key: str) 
         # Dask cannot stop a thread: it only marks the task, for instance after Ctrl-C in the client.
         cancelled = getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled"
         if cancelled or worker.status == distributed.Status.closing:
-            _worker_thread.launcher = None
-            launcher.close()
-        elif time.monotonic() - reported >= _REPORT_SECONDS:
+            raise CancelledError
+        if time.monotonic() - reported >= _REPORT_SECONDS:
             reported = time.monotonic()
             worker.log_event(topic, [index, steps])
 
-    outcome = launcher.call("train", parcel.run.cell, parcel.run.seed, keep_model, on_progress=on_progress)
+    outcome = call("train", parcel.run.cell, parcel.run.seed, keep_model, on_progress=on_progress)
     if isinstance(outcome, Failure) and outcome.killed:
         raise _KilledError(outcome.error, outcome.details)
     return outcome

@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import sync_envs_normalization
 
 from sb3_hodgeflow.experiments.comparison.plan import Config
 from sb3_hodgeflow.experiments.comparison.store import evaluation_steps
-from sb3_hodgeflow.experiments.playing import own_generators
+from sb3_hodgeflow.plant.playing import own_generators
 
 # Episodes run side by side, because one call of predict() costs more than a step of most small environments.
 _BATCH = 10

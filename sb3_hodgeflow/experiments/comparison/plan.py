@@ -71,7 +71,8 @@ class Plan:
 def fingerprint(config: Config) -> str:
     """A file name that changes with any setting that can change a run's result."""
     # A package matters through what it registers, and that is in config["registration"].
-    settings = {key: value for key, value in config.items() if key != "gym_packages"}
+    # Stored runs are checked against config["code"], so that an edit is refused and never costs hours unasked.
+    settings = {key: value for key, value in config.items() if key not in ("gym_packages", "code")}
     digest = hashlib.sha256(json.dumps(plain(settings), sort_keys=True).encode()).hexdigest()[:12]
     readable = re.sub(r"[^A-Za-z0-9_-]+", "_", f"{config['env']}-{config['algo']}")[-80:]
     return f"{readable}-{digest}"

@@ -2,81 +2,56 @@
 
 import dataclasses
 import os
-import queue
+import threading
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import closing
-from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
-from rich.console import Console
-
-from sb3_hodgeflow.experiments.comparison.launcher import Failure, Launcher
-from sb3_hodgeflow.experiments.comparison.plan import Plan, Record, Run
-from sb3_hodgeflow.experiments.comparison.progress import Display, Estimate
+from sb3_hodgeflow._progress import progress
+from sb3_hodgeflow.experiments.comparison.plan import Cell, Plan, Record, Run
+from sb3_hodgeflow.experiments.comparison.processes import Failure, call
+from sb3_hodgeflow.experiments.comparison.progress import Display
 from sb3_hodgeflow.experiments.comparison.store import Results, Store
 
+OnProgress = Callable[[Run, int], None]
 Outcomes = Generator[tuple[Run, Record | Failure], None, None]
+#: Trains runs, keeping their models or not, and yields each as it ends. Closing the generator stops the rest.
+Trainer = Callable[[list[Run], bool, OnProgress], Outcomes]
 _PROBLEMS_SHOWN = 5
 
 
-class Pool(Protocol):
-    """Somewhere to train."""
+def train_here(jobs: int | None, runs: list[Run], keep_models: bool, on_progress: OnProgress) -> Outcomes:
+    """:param jobs: runs at a time; by default one for each core that this process may use"""
+    stopped = threading.Event()
 
-    def slots(self) -> int:
-        """How many runs can go on at once."""
+    def train(run: Run) -> tuple[Run, Record | Failure]:
+        def watch(steps: int) -> None:
+            if stopped.is_set():
+                raise CancelledError
+            on_progress(run, steps)
 
-    def train(self, runs: list[Run], keep_models: bool, on_progress: Callable[[Run, int], None]) -> Outcomes:
-        """Yield each run as it ends. Closing the generator stops the rest."""
+        return run, call("train", run.cell, run.seed, keep_models, on_progress=watch)
 
-
-class LocalPool:
-    """This machine.
-
-    :param launcher: one that has already paid for its start-up; it is closed with the pool's own
-    :param jobs: runs at a time; by default one for each core that this process may use
-    """
-
-    def __init__(self, launcher: Launcher, jobs: int | None = None) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._launchers = [launcher, *(Launcher() for _ in range((jobs or cores or 1) - 1))]
-
-    def slots(self) -> int:
-        return len(self._launchers)
-
-    def train(self, runs: list[Run], keep_models: bool, on_progress: Callable[[Run, int], None]) -> Outcomes:
-        idle: queue.SimpleQueue[Launcher] = queue.SimpleQueue()
-        for launcher in self._launchers:
-            idle.put(launcher)
-
-        def train_one(run: Run) -> tuple[Run, Record | Failure]:
-            launcher = idle.get()
-            try:
-                return run, launcher.call(
-                    "train", run.cell, run.seed, keep_models, on_progress=partial(on_progress, run)
-                )
-            finally:
-                idle.put(launcher)
-
-        threads = ThreadPoolExecutor(self.slots())
-        try:
-            for future in as_completed([threads.submit(train_one, run) for run in runs]):
-                yield future.result()
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
-            for launcher in self._launchers:
-                launcher.close()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = ThreadPoolExecutor(jobs or cores)
+    try:
+        for future in as_completed([threads.submit(train, run) for run in runs]):
+            yield future.result()
+    finally:
+        stopped.set()
+        threads.shutdown(cancel_futures=True)
 
 
-def resolve(plan: Plan, launcher: Launcher) -> Plan:
+def resolve(plan: Plan) -> Plan:
     """Give every cell its full configuration and its key."""
-    return dataclasses.replace(plan, cells=_ask(launcher, "resolve", plan.cells))
+    return dataclasses.replace(plan, cells=_ask("resolve", plan.cells))
 
 
-def check(runs: list[Run], launcher: Launcher) -> list[str]:
+def check(runs: list[Run]) -> list[str]:
     """Build the environment and the model of every cell among ``runs``, and return the warnings that they gave."""
     cells = list({run.cell.key: run.cell for run in reversed(runs)}.values())[::-1]
-    return list(dict.fromkeys(_ask(launcher, "check", cells)))
+    return list(dict.fromkeys(_ask("check", cells)))
 
 
 def missing_runs(results: Results) -> list[Run]:
@@ -84,34 +59,29 @@ def missing_runs(results: Results) -> list[Run]:
     return list({run.id: run for run in results.plan.runs() if run.id not in results.records}.values())
 
 
-def run_missing(
-    results: Results, store: Store, pool: Pool, console: Console, keep_models: bool
-) -> list[tuple[Run, str]]:
+def run_missing(results: Results, store: Store, trainer: Trainer, keep_models: bool) -> list[tuple[Run, str]]:
     """Train and store what ``results`` lacks, and return the runs that failed with their errors."""
     pending, failures = missing_runs(results), []
-    estimate = Estimate(pending)
-    for run in results.plan.runs():
-        if run.id in results.records:
-            estimate.add_history(run, results.records[run.id]["wall_seconds"])
-    display = Display(console, estimate, len(pending), pool.slots)
-    with display, closing(pool.train(pending, keep_models, display.advance)) as outcomes:
-        for run, outcome in outcomes:
-            if isinstance(outcome, Failure):
-                error = " ".join(outcome.error.split())
-                store.save_failure(run, error, outcome.details)
-                failures.append((run, error))
-                display.end(run, None, f"FAILED, {error}")
-            else:
-                model_files = outcome.pop("model_files", {})
-                store.save_model(run, model_files)
-                store.save(run, outcome)
-                seconds, kept = outcome["wall_seconds"], f", kept as {store.model_path(run)}" if model_files else ""
-                display.end(run, seconds, f"return {outcome['curve']['return'][-1]:.4g} in {seconds:.0f} s{kept}")
+    with progress("Training", 1.0) as move_bar:
+        display = Display(pending, move_bar)
+        with closing(trainer(pending, keep_models, display.advance)) as outcomes:
+            for run, outcome in outcomes:
+                if isinstance(outcome, Failure):
+                    error = " ".join(outcome.error.split())
+                    store.save_failure(run, error, outcome.details)
+                    failures.append((run, error))
+                    display.end(run, f"FAILED, {error}")
+                else:
+                    model_files = outcome.pop("model_files", {})
+                    store.save(run, outcome, model_files)
+                    kept = f", kept as {store.model_path(run)}" if model_files else ""
+                    score, seconds = outcome["curve"]["return"][-1], outcome["wall_seconds"]
+                    display.end(run, f"return {score:.4g} in {seconds:.0f} s{kept}")
     return failures
 
 
-def _ask(launcher: Launcher, function: str, cells: Any) -> Any:
-    answer = launcher.call(function, cells)
+def _ask(function: str, cells: list[Cell]) -> Any:
+    answer = call(function, cells)
     if isinstance(answer, Failure):
         raise ValueError(f"the plan could not be checked: {answer.error}")
     value, found = answer

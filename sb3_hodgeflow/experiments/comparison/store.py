@@ -4,14 +4,11 @@ import dataclasses
 import gzip
 import json
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from sb3_hodgeflow._files import atomic_write
+from sb3_hodgeflow._folders import check_version, write
 from sb3_hodgeflow.experiments.comparison.plan import Cell, Config, Plan, Record, Run, plain
 
 FORMAT_VERSION = 1
@@ -39,6 +36,18 @@ class Results:
     records: dict[str, Record]
     errors: dict[str, str]
 
+    def check_code(self) -> None:
+        """Refuse runs that met an earlier version of the user's environment. A controller just plays again."""
+        for run in self.plan.runs():
+            then = self.records[run.id]["config"].get("code") if run.id in self.records else None
+            if then not in (None, run.cell.config["code"]) and run.cell.is_controller:
+                del self.records[run.id]
+            elif then not in (None, run.cell.config["code"]):
+                raise ValueError(
+                    f"the code of {run.cell.config['env']} has changed since {run} was stored, so its results no "
+                    "longer hold: use another --out, without --reuse of these runs, or undo the change"
+                )
+
 
 def evaluation_steps(config: Config) -> list[int]:
     """The steps at which a run is evaluated. The last is the run's length."""
@@ -54,22 +63,11 @@ class Store:
         self.folder = folder
         self.plan_path = folder / "plan.json"
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second ``compare`` out. The system drops the lock when its holder is killed."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise OSError(f"another compare is writing to {self.folder}: wait for it, or use another --out") from None
-        with lock:
-            yield
-
     def save_plan(self, plan: Plan) -> bool:
         """Make ``plan`` the one that reports show, and tell whether it replaced a different one."""
         content = plain(dataclasses.asdict(plan))
         replaced = self.plan_path.exists() and plain(dataclasses.asdict(self.load_plan())) != content
-        _write(self.plan_path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1))
+        write(self.plan_path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1))
         return replaced
 
     def load_plan(self) -> Plan:
@@ -77,20 +75,17 @@ class Store:
             raise FileNotFoundError(f"{self.folder} has no plan.json: give the --out folder of hodgeflow compare")
         return _plan(_read(self.plan_path), self.plan_path)
 
-    def save(self, run: Run, record: Record) -> None:
-        _write(self._path(run), json.dumps({"format_version": FORMAT_VERSION, **record}))
+    def save(self, run: Run, record: Record, model_files: Mapping[str, bytes] = {}) -> None:
+        for suffix, content in model_files.items():
+            write(self.model_path(run).with_suffix(suffix), content)
+        write(self._path(run), json.dumps({"format_version": FORMAT_VERSION, **record}))
         self.log_path(run).unlink(missing_ok=True)
-
-    def save_model(self, run: Run, files: dict[str, bytes]) -> None:
-        for suffix, content in files.items():
-            with atomic_write(self.model_path(run).with_suffix(suffix)) as file:
-                file.write(content)
 
     def model_path(self, run: Run) -> Path:
         return self.folder / "models" / f"{run.id}.zip"
 
     def save_failure(self, run: Run, error: str, details: str) -> None:
-        _write(self.log_path(run), f"{error}\n\n{run}\n\n{details}")
+        write(self.log_path(run), f"{error}\n\n{run}\n\n{details}")
 
     def log_path(self, run: Run) -> Path:
         return self.folder / "failed" / f"{run.id}.log"
@@ -121,8 +116,7 @@ def write_pack(results: Results, path: Path) -> None:
     if path.suffix != ".gz":
         raise ValueError(f"a pack's name must end in .gz, such as study.json.gz, got {path}")
     content = {"format_version": FORMAT_VERSION, **plain(dataclasses.asdict(results))}
-    with atomic_write(path) as file:
-        file.write(gzip.compress(json.dumps(content, separators=(",", ":")).encode(), mtime=0))
+    write(path, gzip.compress(json.dumps(content, separators=(",", ":")).encode(), mtime=0))
 
 
 def read_results(source: Path) -> Results:
@@ -147,11 +141,6 @@ def find_runs(source: Path, plan: Plan) -> dict[str, Record]:
     return (Store(source).load(plan) if source.is_dir() else own).records
 
 
-def _write(path: Path, text: str) -> None:
-    with atomic_write(path) as file:
-        file.write(text.encode("utf-8", "replace"))
-
-
 def _damaged(path: Path, reason: object) -> DamagedFileError:
     return DamagedFileError(f"{path} is damaged, or was not written by hodgeflow ({reason})")
 
@@ -165,8 +154,7 @@ def _read(path: Path) -> dict[str, Any]:
     version = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(version, int):
         raise _damaged(path, "it has no format_version")
-    if version > FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {version}, newer than {FORMAT_VERSION}: upgrade sb3-hodgeflow")
+    check_version(path, version, FORMAT_VERSION)
     return content
 
 

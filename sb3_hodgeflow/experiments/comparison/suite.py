@@ -1,15 +1,14 @@
 """Suites: the description of a comparison, from a YAML file or from flags. docs/compare.md gives the format."""
 
-import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from sb3_hodgeflow._checks import check_count, check_range
+from sb3_hodgeflow._checks import check_count, check_known, check_range
 from sb3_hodgeflow._files import config_folder
 from sb3_hodgeflow.experiments.comparison.plan import Cell, Plan
 
@@ -257,13 +256,3 @@ def _settings(value: Any, allowed: Collection[str], where: str) -> Settings:
         raise ValueError(f"{where} must be a mapping of settings such as {{name: value}}, got {value!r}")
     check_known(map(str, value or {}), sorted(allowed), f"setting for {where}")
     return {key: item for key, item in (value or {}).items() if item is not None}
-
-
-def check_known(names: Iterable[str], known: Collection[str], kind: str, advice: str = "") -> None:
-    """Raise for a name that is not among ``known``, with the nearest one or else the choices."""
-    for name in names:
-        if name not in known:
-            close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.75)
-            choices = f"choose from {', '.join(known)}" if len(known) <= 40 else "check the spelling"
-            hint = f"did you mean {close[0]!r}?" if close else choices
-            raise ValueError(f"{name!r} is not a known {kind}: {hint}{advice}")

@@ -1,9 +1,8 @@
-"""Everything that needs RL Zoo. These functions run in a launcher's child, never in the caller's process."""
+"""Everything that needs RL Zoo. These functions run in a process of their own, never in the caller's."""
 
 import argparse
 import copy
 import dataclasses
-import importlib
 import pickle
 import platform
 import time
@@ -21,12 +20,12 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_hodgeflow import __version__, _user_code, zoo
+from sb3_hodgeflow import __version__, _checksums, _user_code, zoo
+from sb3_hodgeflow._checks import check_known
 from sb3_hodgeflow._files import config_folder
 from sb3_hodgeflow.experiments.comparison import controllers
 from sb3_hodgeflow.experiments.comparison.evaluation import CurveRecorder
 from sb3_hodgeflow.experiments.comparison.plan import Cell, Config, Record, fingerprint, plain
-from sb3_hodgeflow.experiments.comparison.suite import check_known
 
 _LIBRARIES = ("stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch", "numpy")
 
@@ -48,7 +47,8 @@ def resolve(cells: list[Cell], scratch: Path, progress: Any) -> tuple[list[Cell]
             if cell.is_controller:  # An RL Zoo file may give the environment arguments, and they are part of the task.
                 same_task = (other.config for other in resolved if other.task == cell.task)
                 config["env_kwargs"] = next(same_task, config)["env_kwargs"]
-                config["source"] = controllers.source_digest(config["controller"])
+                config["source"] = _checksums.of_file(config["controller"])
+                config["code"] = [config["code"], _checksums.of_all_code(config["controller"])]
             resolved.append(dataclasses.replace(cell, config=config, key=fingerprint(config)))
         except ValueError as error:
             problems.append(str(error))
@@ -134,13 +134,7 @@ def _model_files(model: BaseAlgorithm, scratch: Path) -> dict[str, bytes]:
 
 def _import_packages(config: Config) -> None:
     zoo.register()
-    for package in config["gym_packages"]:
-        try:
-            importlib.import_module(package)
-        except ImportError as error:
-            raise ValueError(
-                f"the package {package!r} cannot be imported ({error}): install it, or put its folder on PYTHONPATH"
-            ) from error
+    _user_code.import_packages(config["gym_packages"])
 
 
 def _resolve(request: Config, scratch: Path) -> Config:
@@ -173,7 +167,8 @@ def _resolve(request: Config, scratch: Path) -> Config:
     spec = gym.spec(env_id)
     registration = {key: getattr(spec, key) for key in ("entry_point", "kwargs", "max_episode_steps")}
     registration["wrappers"] = [[wrapper.entry_point, wrapper.kwargs] for wrapper in spec.additional_wrappers]
-    return {**config, "hyperparams": hyperparams, "registration": plain(registration)}
+    code = _checksums.of_all_code(config["env"])
+    return {**config, "hyperparams": hyperparams, "registration": plain(registration), "code": code}
 
 
 def _config_path(source: str, algo: str) -> Path:

@@ -1,7 +1,5 @@
 """The machinery behind ``hodgeflow report``. The command and its files are the public interface.
 
-``measures`` applies ``statistics`` to stored runs; ``findings``, ``tables`` and ``figures`` present the result, and
+``measures`` turns stored runs into statistics; ``findings``, ``tables`` and ``figures`` present the result, and
 ``files`` writes it.
 """
-
-__all__: list[str] = []

@@ -1,6 +1,5 @@
 """The report's figures: one panel for each task, and one colour for each agent throughout."""
 
-import io
 import math
 import textwrap
 from collections.abc import Callable, Iterator
@@ -11,12 +10,11 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from sb3_hodgeflow.experiments.report.measures import Measures
-from sb3_hodgeflow.pages import plot_text
+from sb3_hodgeflow.pages import plot_text, png, tidy
 
 NAMES = ("returns", "finals", "cauc", "spread", "wall_time", "residual", "aggregate")
 _RESIDUAL, _UNFITTED = "hodge/residual_norm", "hodge/residual_norm_unfitted"
@@ -96,7 +94,7 @@ def _panels(
     if shown:
         handles = [Line2D([], [], linewidth=2, **legend[algo]) for algo in shown]
         figure.legend(handles, list(map(_label, shown)), loc="outside upper center", ncols=per_line, frameon=False)
-    return _png(figure)
+    return png(figure)
 
 
 def _lines(axes: Axes, task: pd.DataFrame, styles: Styles, x: str, y: str) -> None:
@@ -152,25 +150,14 @@ def _aggregate(measures: Measures, styles: Styles) -> bytes:
     axes.axvline(0.5, color="0.4", linestyle=":")
     axes.set_xlim(-0.03, 1.03)
     _style(axes, f"Probability that {improvement['algo'].iloc[0]} does better", "0.5 is no difference", "")
-    return _png(figure)
+    return png(figure)
 
 
 def _style(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
     axes.set_title(_label(title, 42), fontsize=10, y=1)  # A fixed y spares Matplotlib a slow search for one.
     axes.set(xlabel=xlabel, ylabel=ylabel)
-    axes.tick_params(labelsize=9)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
+    tidy(axes).tick_params(labelsize=9)
 
 
 def _label(text: str, width: int = 28) -> str:
-    return plot_text(textwrap.fill(text, width, max_lines=3, placeholder="…"))
-
-
-def _png(figure: Figure) -> bytes:
-    # Laying out by hand spares savefig() a dry run of the whole drawing.
-    ConstrainedLayoutEngine().execute(figure)
-    figure.set_layout_engine(None)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=130)
-    return image.getvalue()
+    return "\n".join(map(plot_text, textwrap.wrap(text, width, max_lines=3, placeholder="…")))

@@ -1,14 +1,13 @@
 """Writes a report."""
 
-import base64
 import dataclasses
 import json
-import warnings
 from pathlib import Path
 
 import pandas as pd
 
-from sb3_hodgeflow._files import atomic_write
+from sb3_hodgeflow import _text
+from sb3_hodgeflow._folders import write
 from sb3_hodgeflow.experiments.comparison.store import Results
 from sb3_hodgeflow.experiments.report import figures, findings, tables
 from sb3_hodgeflow.experiments.report.measures import Measures, measure
@@ -31,9 +30,7 @@ def write_report(results: Results, folder: Path) -> list[str]:
     plan, measures = results.plan, measure(results)
     headlines, caveats = findings.headlines(measures), findings.caveats(results)
     sections = tables.sections(measures, plan)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # The tables still spell such a name.
-        pictures = list(figures.pictures(measures))
+    pictures = list(figures.pictures(measures))
     versions = ", ".join(f"{name} {' / '.join(used)}" for name, used in findings.library_versions(results).items())
     provenance = f"{len(results.records):,} runs, with {versions}."
 
@@ -50,7 +47,7 @@ def write_report(results: Results, folder: Path) -> list[str]:
         caveats=caveats,
         headlines=headlines,
         sections=sections,
-        pictures=[(picture, base64.b64encode(picture.png).decode("ascii")) for picture in pictures],
+        pictures=pictures,
         settings=[(cell, json.dumps(cell.config["hyperparams"], ensure_ascii=False)) for cell in plan.cells],
     )
 
@@ -59,8 +56,7 @@ def write_report(results: Results, folder: Path) -> list[str]:
     contents.update({f"figures/{picture.name}.png": picture.png for picture in pictures})
     for name in _FILES:
         if name in contents:
-            with atomic_write(folder / name) as file:
-                file.write(contents[name])
+            write(folder / name, contents[name])
         else:
             (folder / name).unlink(missing_ok=True)
     return [*(f"{task}: {text}" for task, text in headlines.items()), *caveats, f"Report: {folder / 'report.html'}"]
@@ -75,5 +71,5 @@ def remove_report(folder: Path) -> None:
 def _csv(frame: pd.DataFrame) -> bytes:
     """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
     names = frame.columns.intersection(["task", "env", "algo", "other", "best_baseline"])
-    guarded = {name: frame[name].astype("string").str.replace(r"^(?=[-+=@\t\r])", "'", regex=True) for name in names}
+    guarded = {name: frame[name].map(_text.cell, na_action="ignore") for name in names}
     return frame.assign(**guarded).to_csv(index=False, float_format="%.12g", lineterminator="\n").encode()

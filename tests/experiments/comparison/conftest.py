@@ -1,24 +1,21 @@
 import csv
 import json
 import time
+from multiprocessing import forkserver
 
 import pytest
 import yaml
 
-from sb3_hodgeflow.cli import compare as compare_command
 from sb3_hodgeflow.cli import main
-from sb3_hodgeflow.experiments.comparison.launcher import Launcher
 from sb3_hodgeflow.experiments.report import figures
 
 PACKAGE = "tests.experiments.comparison.probe"
 
 
 @pytest.fixture(scope="session")
-def launcher():
-    """Importing RL Zoo takes seconds, so the tests share one launcher. Each run still has a process of its own."""
-    launcher = Launcher()
-    yield launcher
-    launcher.close()
+def fork_server():
+    """Importing RL Zoo takes seconds, so these tests share a server. That of ``tests.forked`` must not hold the Zoo."""
+    return forkserver.ForkServer()
 
 
 class Workspace:
@@ -68,13 +65,8 @@ class Workspace:
 
 
 @pytest.fixture
-def compare(tmp_path, capsys, monkeypatch, launcher):
-    class Borrowed:
-        call = launcher.call
-
-        def close(self):
-            pass
-
-    monkeypatch.setattr(compare_command, "Launcher", Borrowed)
+def compare(tmp_path, capsys, monkeypatch, fork_server):
+    for name in ("set_forkserver_preload", "connect_to_new_process"):
+        monkeypatch.setattr(forkserver, name, getattr(fork_server, name))
     monkeypatch.setattr(figures, "pictures", lambda measures: [])  # The report's own tests draw them.
     return Workspace(tmp_path, capsys)

@@ -3,8 +3,8 @@ from collections import defaultdict
 
 import pytest
 
+from sb3_hodgeflow._folders import locked
 from sb3_hodgeflow.cli import main
-from sb3_hodgeflow.experiments.comparison.store import Store
 
 SMALL = "--envs Probe-v0 --steps 40 --eval-freq 20 --eval-episodes 2"
 
@@ -104,7 +104,7 @@ def test_a_damaged_or_short_run_is_run_again_but_a_newer_one_is_left_alone(compa
         ("--algos dqn sac --envs Probe-v0", ["sac on Probe-v0", "Box"]),
         ("--algos dqn --variant v dqn lerning_rate:0.1 --envs Probe-v0", ["v on Probe-v0", "lerning_rate"]),
         ("--algos dqn --envs Probe-v0 --env-kwargs colour:red", ["colour"]),
-        ("--algos dqn --envs Probe-v0 --gym-packages no_such_package", ["'no_such_package' cannot be imported"]),
+        ("--algos dqn --envs Probe-v0 --gym-packages no_such_package", ["cannot import 'no_such_package'"]),
         ("--algos sac --envs Pendulum-v1 --config paper", ["no settings for sac"]),
         ("--algos dqn --envs Probe-v0 --config {folder}/absent.yml", ["absent.yml"]),
         ("--algos dqn --envs Probe-v0 --seeds 0", ["seeds must be"]),
@@ -122,9 +122,9 @@ def test_the_whole_plan_is_checked_before_anything_is_written(compare, words, me
 
 
 def test_a_second_compare_cannot_enter_the_folder(compare):
-    with Store(compare.out).locked():
+    with locked(compare.out):
         assert compare(f"--algos dqn {SMALL}") == 2
-    assert "another compare" in compare.stderr and not compare.records()
+    assert "another command" in compare.stderr and not compare.records()
 
 
 def test_someone_elses_plan_json_is_not_overwritten(compare):

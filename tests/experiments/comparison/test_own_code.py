@@ -76,3 +76,16 @@ def test_evaluation_hands_any_model_its_state_and_the_episodes_starts(compare):
     # The agent opens the valve by the number of steps that its state has counted: 0 + 1 + 2 + 3 + 4.
     assert compare(f"--algos remembering --envs {PACKAGE}:Valve --seeds 1 {SHORT}") == 0, compare.stderr
     assert [row["return"] for row in compare.rows("curves.csv")] == ["10", "10"]
+
+
+def test_runs_on_an_earlier_version_of_the_plant_are_refused(compare):
+    plant, constants = compare.folder / "boiler.py", compare.folder / "boiler_constants.py"
+    plant.write_text(f"import boiler_constants\nimport {PACKAGE} as p\nmake = lambda: p.Valve(boiler_constants.GAIN)")
+    constants.write_text("GAIN = 1")
+    words = f"--algos a2c --envs {plant}:make --seeds 1 {SHORT}"
+    assert compare(words) == 0, compare.stderr
+    before = compare.stamps()
+    constants.write_text("GAIN = 1  # A comment is no change.")
+    assert compare(words) == 0 and "0 to run" in compare.stdout
+    constants.write_text("GAIN = 20")
+    assert compare(words) == 2 and "has changed since a2c" in compare.stderr and compare.stamps() == before
