@@ -7,11 +7,13 @@ from collections.abc import Iterable
 import pandas as pd
 
 from sb3_hodgeflow.experiments.comparison.store import Results
-from sb3_hodgeflow.experiments.report.measures import BETTER, BORDERLINE, NOISE, TOO_FEW, Measures
+from sb3_hodgeflow.experiments.report.measures import BETTER, BORDERLINE, ENDS_EARLY, NOISE, TOO_FEW, Measures
 from sb3_hodgeflow.experiments.report.tables import mean_and_spread, signed_difference
 
 _ERRORS_SHOWN = 10
 _LEADS = {
+    ENDS_EARLY: "It costs more than {} in each step, and only ends its episodes sooner, which stops the cost. If that "
+    "is a trip, mend the reward: make the last step cost more than the rest of an episode could.",
     BETTER: "It is ahead of {} by more than noise.",
     BORDERLINE: "Its lead over {} is borderline: confirm it with more seeds.",
     NOISE: "The difference from {} is within noise.",

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ from sb3_hodgeflow.experiments.comparison.store import Results
 
 MEASURES = {"final": "Final@T", "auc": "AUC@T"}
 BETTER, WORSE, BORDERLINE, NOISE, TOO_FEW = "better", "worse", "borderline", "within noise", "too few seeds"
+#: In place of "better" and "worse", where the higher return comes from stopping the cost sooner.
+ENDS_EARLY, RUNS_LONGER = "ends early", "runs longer"
 
 _TESTED = ["low", "high", "p_value", "p_holm", "verdict"]
 _DIFFERENCE_COLUMNS = ["task", "measure", "algo", "other", "difference", *_TESTED]
@@ -51,6 +54,9 @@ def measure(results: Results) -> Measures:
     controllers = {cell.name for cell in plan.cells if cell.is_controller}
     differences = _differences(scores, controllers, results)
     improvement = _improvement(scores, plan.reference, controllers)
+    for task, quitter, other in _early_enders(last):
+        _withdraw(differences, differences["task"] == task, quitter, other)
+        _withdraw(improvement, True, quitter, other)
     return Measures(curves, _summary(last, plan), differences, _iqm(scores), improvement)
 
 
@@ -128,6 +134,25 @@ def _differences(scores: Scores, controllers: set[str], results: Results) -> pd.
                 rows.append((task, name, a, b, value, low, high, p, p_holm, _verdict(value, p, p_holm)))
                 rows.append((task, name, b, a, 0 - value, 0 - high, 0 - low, p, p_holm, _verdict(-value, p, p_holm)))
     return pd.DataFrame(rows, columns=_DIFFERENCE_COLUMNS)
+
+
+def _early_enders(last: pd.DataFrame) -> Iterator[tuple[str, str, str]]:
+    """Each task, agent and other agent where the first has the lower cost, but only because its episodes are shorter.
+
+    Where time alone costs, as on Acrobot, an agent that finishes sooner pays no more for each step, and is better.
+    """
+    for task, runs in last.groupby("task", sort=False):
+        means = runs.groupby("algo", sort=False)[["final", "episode_length"]].mean()
+        for ours, theirs in itertools.permutations(means.itertuples(), 2):
+            costs_more = ours.final * theirs.episode_length < 1.01 * theirs.final * ours.episode_length
+            if theirs.final < ours.final < 0 and costs_more:
+                yield task, ours.Index, theirs.Index
+
+
+def _withdraw(tests: pd.DataFrame, rows: Any, quitter: str, other: str) -> None:
+    for first, second, verdict in ((quitter, other, ENDS_EARLY), (other, quitter, RUNS_LONGER)):
+        pair = (tests["algo"] == first) & (tests["other"] == second)
+        tests.loc[rows & pair & (tests["verdict"] != NOISE), "verdict"] = verdict
 
 
 def _verdict(difference: float, p_value: float, p_holm: float) -> str:

@@ -200,3 +200,16 @@ def test_a_wrong_source_gets_a_clear_error(tmp_path, capsys, name, content, mess
 def test_nothing_finished(tmp_path, capsys):
     assert report(store_runs(tmp_path, {"A": {"hfps": []}}, planned=2)) == 2
     assert "no run is finished" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("length", "verdicts"), [(2, ["ends early", "runs longer"]), (10, ["better", "worse"])])
+def test_stopping_the_cost_early_is_not_better_but_finishing_sooner_is(tmp_path, no_figures, capsys, length, verdicts):
+    # The other agent pays 1 a step. This one pays 5 in the first case, and also 1 in the second.
+    store_runs(tmp_path, {"A": {"hfps": [-9, -10, -11], "dqn": [-99, -100, -101]}})
+    for path in tmp_path.glob("runs/*.json"):
+        record = json.loads(path.read_text())
+        record["curve"]["episode_length"] = [length if record["config"]["algo"] == "hfps" else 100] * 3
+        path.write_text(json.dumps(record))
+    assert report(tmp_path) == 0
+    assert list(pd.read_csv(tmp_path / "differences.csv")["verdict"]) == verdicts * 2
+    assert ("mend the reward" in capsys.readouterr().out) == (length == 2)
