@@ -42,12 +42,11 @@ def outputs_among(columns: Sequence[Cells]) -> list[str]:
         mark = match[3] if (match := _OUTPUT.search(words[name])) else None
         if mark not in (None, "op", "mv") and name in followers:
             continue
-        is_numbered = bool(re.search(r"\d", tag[name]))
         # "T_out" is a temperature, and "op_hours" a counter.
-        is_own = not tag[name].strip("0123456789 ") or (
-            tag[name] in loops and (mark != "out" or is_numbered or readings)
-        )
-        is_last = re.search(r"\b(op|out)( value( y)?)?$", words[name]) and (mark == "op" or (is_numbered and readings))
+        is_instrument = bool(re.fullmatch(r"(.* )?[a-z]{2,4} \d+", tag[name]))
+        is_of_a_loop = tag[name] in loops and (mark != "out" or is_instrument or readings)
+        is_own = is_of_a_loop or not tag[name].strip("0123456789 ")
+        is_last = re.search(r"\b(op|out)( value( y)?)?$", words[name]) and (mark == "op" or is_instrument)
         if mark and (is_own or is_last):
             marked.append(name)
         elif _ACTUATOR.search(words[name]) and not _QUANTITY.search(words[name]):
