@@ -27,6 +27,8 @@ def option(name: str, value: Any = None) -> str:
     words = [f"--{_FLAGS.get(name, name).replace('_', '-')}"]
     if isinstance(value, Mapping):
         words += [f"{key}={_word(one)}" for key, one in value.items()]
+    elif isinstance(value, list):
+        words += map(_word, value)
     elif value is not None and value is not True:
         words.append(_word(value))
     return shlex.join(words)

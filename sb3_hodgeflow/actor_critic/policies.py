@@ -13,10 +13,11 @@ from torch import nn
 from sb3_hodgeflow._checks import check_count, check_range
 from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.actor_critic.distributions import LOG_STD_RANGE, Categorical, ClippedGaussian
+from sb3_hodgeflow.learning.acting import Acting
 from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.learning.networks import PotentialNetwork
 from sb3_hodgeflow.learning.optimization import make_optimizer
-from sb3_hodgeflow.learning.spaces import checked_for_predict, from_zero, not_finite
+from sb3_hodgeflow.learning.spaces import checked_for_predict, describe_actions, from_zero, not_finite
 
 
 class Actor(BaseModel):
@@ -128,6 +129,17 @@ class MlpPolicy(BasePolicy):
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self(observation, deterministic)[0]
+
+    def acting(self) -> Acting:
+        if not isinstance(space := self.action_space, spaces.Box):
+            return Acting(self.actor, describe_actions(space))
+
+        def run(actor: Any, observations: Any, hidden: th.Tensor, last: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+            low, high = (th.tensor(bound.ravel()) for bound in (space.low, space.high))
+            action = low + 0.5 * (actor.distribution.choose(actor(observations), True) + 1) * (high - low)
+            return th.minimum(th.maximum(action, low), high), hidden
+
+        return Acting(self.actor, None, run=run)
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         space: Any = self.action_space

@@ -13,7 +13,7 @@ from sb3_hodgeflow._options import on_command_line
 _COMMANDS = {
     "train": "from an environment or a log to a controller, and a page that says whether it is better",
     "diagnose": "tell whether a task needs memory, and how much",
-    "export": "write a saved model as a controller: a .py file that needs only NumPy, or an .onnx graph",
+    "export": "write a saved model as a controller: a .py file that needs only NumPy, a .c file or an .onnx graph",
     "compare": "train algorithms × environments × seeds, then write a report",
     "report": "build tables, figures and a page from the results of compare",
     "synthetic": "run the paper's two synthetic studies",

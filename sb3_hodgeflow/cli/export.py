@@ -12,7 +12,15 @@ from sb3_hodgeflow.store import read_header
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.zip", help="a saved model or a checkpoint")
-    parser.add_argument("file", type=Path, metavar="FILE", help="its name ends in .py or .onnx")
+    parser.add_argument("file", type=Path, metavar="FILE", help="its name ends in .py, .c or .onnx")
+    parser.add_argument(
+        "--my-wrappers",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="wrappers of training that you will apply around the controller yourself",
+    )
     parser.add_argument("--trusted", action="store_true", help="let a function or class of your own in the model run")
 
 
@@ -27,8 +35,8 @@ def run(args: argparse.Namespace) -> int:
     model = getattr(sb3_hodgeflow, algorithm).load(args.model, device="cpu", trusted=args.trusted)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        model.export(args.file)
+        model.export(args.file, my_wrappers=args.my_wrappers)
     for warning in caught:
         print(f"hodgeflow export: warning: {warning.message}", file=sys.stderr)
-    print(f"Wrote {args.file}")
+    print(f"Wrote {args.file}" + (f" and {args.file.with_suffix('.h')}" if args.file.suffix.lower() == ".c" else ""))
     return 0

@@ -1,35 +1,43 @@
-"""The controller of a model that ``runtime`` cannot run: recurrent, convolutional, customised or under VecNormalize."""
+"""The controller of a model that is no ``Agent``: recurrent, an actor-critic, convolutional or customised."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from stable_baselines3.common.preprocessing import maybe_transpose
 
-from sb3_hodgeflow.learning.spaces import check_shapes
+from sb3_hodgeflow.learning.policies import QPolicy
+from sb3_hodgeflow.learning.spaces import describe_observations, has_images, map_observations
+from sb3_hodgeflow.plant.signals import Layout
+from sb3_hodgeflow.runtime.controller import GuardedController
+from sb3_hodgeflow.runtime.plant import Plant
+
+if TYPE_CHECKING:
+    from sb3_hodgeflow.common.off_policy import ReplayAlgorithm
 
 
-class ModelController:
-    """Calls ``model.predict``, and keeps its state. It is used as ``NumpyController`` is."""
+class ModelController(GuardedController):
+    """Calls ``model.predict``, and keeps its state."""
 
-    def __init__(self, model: Any) -> None:
-        self._model, self._normalizer = model, model.get_vec_normalize_env()
-        if model._trained_normalized and self._normalizer is None:
-            raise ValueError(
-                "The model was trained under VecNormalize, and now has none. Load it with "
-                "env=VecNormalize.load(path, env), use the file that export() writes, or train with normalize=True"
-            )
-        self.reset()
+    def __init__(self, model: "ReplayAlgorithm", plant: Plant) -> None:
+        self._model, self._layout = model, Layout(model.observation_space, "observation")
+        super().__init__(describe_observations(model.observation_space), plant)
 
     def reset(self) -> None:
-        """Forget the episode so far."""
-        self._state = None
+        super().reset()
+        self._state: Any = None
 
     def __call__(self, observation: Any, applied: Any = None) -> Any:
-        """The action for one observation. ``applied`` is what the plant really did last, if ours was overridden."""
-        model, state = self._model, self._state
-        if self._normalizer is not None:
-            check_shapes(observation, self._normalizer.observation_space, "observation")
-            observation = self._normalizer.normalize_obs(observation)
-        if applied is not None and state is not None:
-            state = model.policy.remember(state, model.policy.actions.check(applied))
-        action, self._state = model.predict(observation, state, np.array([state is None]), deterministic=True)
+        if has_images(space := self._model.observation_space):  # As for predict(), the channels may come last.
+            observation = map_observations(maybe_transpose, observation, space)
+        return super().__call__(observation, applied)
+
+    def act(self, row: np.ndarray, applied: np.ndarray | None) -> Any:
+        state, policy = self._state, self._model.policy
+        self.observations.encode(row[None])  # Refuses a discrete value that the space does not have.
+        if applied is not None and isinstance(policy, QPolicy):
+            taken = policy.actions.fit(policy.actions.check(applied))
+            if state is None and policy.memory:
+                state = (policy.inputs.at_rest(row[None], taken)[None],)
+            state = state and policy.remember(state, taken)
+        action, self._state = self._model.predict(self._layout.unflatten(row), state, np.array([state is None]), True)
         return action[()]

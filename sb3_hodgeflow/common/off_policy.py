@@ -21,13 +21,15 @@ from stable_baselines3.her import HerReplayBuffer
 
 from sb3_hodgeflow import store
 from sb3_hodgeflow._checks import check_choice, check_count
-from sb3_hodgeflow.common import environment, normalization, wrapping
+from sb3_hodgeflow.common import environment, exporting, normalization, wrapping
 from sb3_hodgeflow.common.arguments import describe_unknown
 from sb3_hodgeflow.common.checkpoints import Checkpoints
 from sb3_hodgeflow.common.controller import ModelController
 from sb3_hodgeflow.common.persistence import StoredAlgorithm
+from sb3_hodgeflow.export import export
 from sb3_hodgeflow.learning import replay
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.learning.coverage import Coverage, coverage_of
 from sb3_hodgeflow.learning.optimization import OPTIMIZERS, GuardedSteps, Scalar, set_rates
 from sb3_hodgeflow.learning.potential import PotentialGate, gate_of
 from sb3_hodgeflow.learning.schedules import learning_rate_schedule
@@ -37,8 +39,13 @@ from sb3_hodgeflow.learning.spaces import (
     check_finite,
     check_observation_space,
     check_shapes,
+    has_images,
     map_observations,
 )
+from sb3_hodgeflow.plant.pairs import Pair, pairs_by_name
+from sb3_hodgeflow.plant.signals import sample_time_of
+from sb3_hodgeflow.runtime import Agent, NumpyController
+from sb3_hodgeflow.runtime.controller import GuardedController
 
 Self = TypeVar("Self", bound="ReplayAlgorithm")
 
@@ -77,6 +84,9 @@ class ReplayAlgorithm(StoredAlgorithm):
     _trained_normalized = False
     _trained_under: wrapping.Wrapping | None = None  # Models of format 1 do not say.
     _columns: dict[str, list[dict[str, Any]]] | None = None  # The name, unit and labels of each input and output.
+    _sample_time: float | None = None  # In seconds.
+    _coverage: Coverage | None = None  # Models of formats 1 and 2 have none.
+    _covered_at: tuple[int, ...] = ()
     _log_steps: int | None = None  # Since the last end of an episode or forced log. None while logging is off.
 
     # Construction. `load` sets attributes and then calls `_setup_model`, so that is where the checks are.
@@ -198,6 +208,7 @@ class ReplayAlgorithm(StoredAlgorithm):
     def _record_environment(self) -> None:
         self._trained_under = wrapping.describe(self.env)
         self._columns = self._columns or wrapping.declared_columns(self.env, self._trained_under)
+        self._sample_time = (self.env and sample_time_of(self.env)) or self._sample_time
 
     def _check_normalization(self) -> None:
         if self._trained_normalized:
@@ -327,21 +338,47 @@ class ReplayAlgorithm(StoredAlgorithm):
         """One update with autograd."""
         raise NotImplementedError
 
-    def controller(self) -> Any:
+    # The trained agent
+
+    def agent(self) -> Agent | None:
+        """A copy of the agent as plain data. ``None`` if it is customised, or is no MLP that NumPy can run."""
+        agent = self._agent()
+        return agent and exporting.completed(self, agent)
+
+    def _agent(self) -> Agent | None:
+        """The same, without what is known of the plant."""
+        return None
+
+    def controller(self) -> GuardedController:
         """The agent as a function from one observation to one action, which keeps its memory until ``reset()``.
 
-        ``controller(observation, applied=action)`` tells it that its last action was overridden.
+        ``controller(observation, applied=action)`` tells it where the action really stands, and it goes on from there.
         """
-        return ModelController(self)
+        agent = self.agent()
+        return ModelController(self, exporting.plant_of(self)) if agent is None else NumpyController(agent)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the controller as a ``.py`` file that needs only NumPy, or as an ``.onnx`` graph.
+    def export(self, path: str | os.PathLike[str], *, verdict: str = "", my_wrappers: Sequence[str] = ()) -> None:
+        """Write the controller as a ``.py`` file that needs only NumPy, a ``.c`` file with its ``.h``, or ``.onnx``.
 
-        The file is checked against the model before it is put in place.
+        It is checked against the model first, and replaces no file but an unchanged export.
+
+        :param verdict: for the header, how the controller was judged
+        :param my_wrappers: the names of wrappers of training that you will apply around the controller yourself
         """
-        from sb3_hodgeflow.export import export
+        export(exporting.trained(self, verdict, my_wrappers), path)
 
-        export(self, path)
+    def _pairs(self) -> Sequence[Pair]:
+        """The readings that follow set points."""
+        return pairs_by_name(exporting.columns(self, "observation", self.observation_space))
+
+    def _covered(self) -> Coverage | None:
+        """What training has covered so far. It is saved, so it outlives the replay buffer."""
+        if (buffer := vars(self).get("replay_buffer")) is not None and not has_images(self.observation_space):
+            contents = (id(buffer), buffer.pos, self.num_timesteps)
+            if contents != self._covered_at:
+                self._coverage = coverage_of(buffer, self._pairs(), self._coverage, self.policy.squash_output)
+                self._covered_at = contents
+        return self._coverage
 
     def _setup_learn(
         self,
@@ -454,10 +491,10 @@ class ReplayAlgorithm(StoredAlgorithm):
         for name in settings.keys() - arguments:  # What a class does not take, `load` must not take either.
             if settings[name] == getattr(default, name.removeprefix("_")):
                 del settings[name]
-        return {**super()._attributes(), **settings}
+        return {**super()._attributes(), **settings, "_coverage": self._covered()}
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["lr_schedule", "_schedules", "_log_steps", "_checkpoints", "settings"]
+        own = ["lr_schedule", "_schedules", "_log_steps", "_checkpoints", "settings", "_covered_at"]
         return [*super()._excluded_save_params(), *own]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

@@ -1,5 +1,6 @@
-"""``model.export``: a trained model as a file that runs on the plant."""
+"""``model.export``: a trained agent as a file that runs on the plant."""
 
 from sb3_hodgeflow.export._api import export
+from sb3_hodgeflow.export.interface import Interface, Trained
 
-__all__ = ["export"]
+__all__ = ["Interface", "Trained", "export"]

@@ -1,35 +1,46 @@
-"""Build the file, check it against the model, and only then put it in place."""
+"""Build the files, check them against the model, and only then put them in place."""
 
 import os
-import re
 from pathlib import Path
-from typing import Any
 
 from sb3_hodgeflow._files import atomic_write
-from sb3_hodgeflow.export import _python
+from sb3_hodgeflow.export import _c, _python
 from sb3_hodgeflow.export._check import check
-from sb3_hodgeflow.export._interface import Interface
+from sb3_hodgeflow.export._seal import refuse_to_overwrite, sealed
+from sb3_hodgeflow.export.interface import Trained
+from sb3_hodgeflow.runtime import Agent, NumpyController
 
 
-def export(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write ``model`` as a ``.py`` or an ``.onnx`` file. If that fails, an earlier file stays as it was."""
+def export(trained: Trained, path: str | os.PathLike[str]) -> None:
+    """Write a ``.py`` file, an ``.onnx`` file, or a ``.c`` file and its ``.h``. If that fails, nothing is changed."""
     path = Path(path)
-    if path.suffix.lower() == ".py":
-        _refuse_to_overwrite_code(path)
-        kind: Any = _python
-    elif path.suffix.lower() == ".onnx":
-        from sb3_hodgeflow.export import _onnx as kind  # type: ignore[no-redef]
-    else:
-        raise ValueError(f"Cannot export to {str(path)!r}: the name must end in .py or .onnx")
-    interface = Interface.of(model)
-    content = kind.build(model, interface)
-    check(model, interface, kind.open_controller(content, interface))
-    with atomic_write(path) as file:
-        file.write(content)
+    kind = path.suffix.lower()
+    if kind not in (".py", ".c", ".onnx"):
+        raise ValueError(f"Cannot export to {str(path)!r}: the name must end in .py, .c or .onnx")
+    paths = [path, path.with_suffix(".h")] if kind == ".c" else [path]
+    for target in paths:
+        refuse_to_overwrite(target)
+
+    if kind == ".onnx":
+        from sb3_hodgeflow.export import _onnx
+
+        contents = [_onnx.build(trained)]
+        check(trained, _onnx.Session(contents[0], trained.interface))
+    elif kind == ".py":
+        contents = [_python.build(trained, _agent(trained, kind))]
+        check(trained, _python.open_controller(contents[0]))
+    else:  # There may be no compiler here, so the file carries test vectors from this controller.
+        check(trained, NumpyController(_agent(trained, kind)))
+        contents = _c.build(trained, _agent(trained, kind), path.stem)
+    for target, content in zip(paths, contents, strict=True):
+        with atomic_write(target) as file:
+            file.write(sealed(content))
 
 
-def _refuse_to_overwrite_code(path: Path) -> None:
-    """A plant's source and its controller easily get the same name."""
-    text = path.read_text("utf-8", errors="replace") if path.is_file() else ""
-    if re.search(r"^(import|from|def|class) ", text, re.MULTILINE) and _python.SIGNATURE not in text[:200]:
-        raise FileExistsError(f"{path} holds Python code that is no exported controller: export to another name")
+def _agent(trained: Trained, kind: str) -> Agent:
+    if trained.agent is None:
+        raise ValueError(
+            f"A {kind} file holds a feed-forward network of Linear, LayerNorm, ReLU and Tanh layers, and this model is "
+            "recurrent, an actor-critic, reads images or is customised. Export it to .onnx"
+        )
+    return trained.agent

@@ -1,15 +1,18 @@
 """Runs an exported controller beside its model, on made-up episodes that cover the range of its inputs."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch as th
 
-from sb3_hodgeflow.export._interface import Interface
+from sb3_hodgeflow.export._graph import PolicyCore
+from sb3_hodgeflow.export.interface import Interface, Trained
 from sb3_hodgeflow.learning.spaces import parts_of
 from sb3_hodgeflow.plant.signals import Layout
+from sb3_hodgeflow.runtime import Agent
+from sb3_hodgeflow.runtime.spaces import Actions
 
 # Each episode's steps, as a share of the inputs' spread. A memory of changes is scaled to slow ones.
 _PACES = (1.0, 0.3, 0.1, 0.01)
@@ -18,76 +21,106 @@ _STEPS = 75
 _TIE = 1e-4
 
 
-def check(model: Any, interface: Interface, controller: Any) -> None:
-    """:raises ValueError: if ``controller`` does not act as ``model.predict`` does"""
-    seen, acted = Layout(interface.observation_space, "observation"), Layout(interface.action_space, "action")
-    tolerance = np.where(acted.whole, 0.0, 1e-4 * (acted.high - acted.low) + 1e-6 * np.abs(acted.high))
-    memory = getattr(model.policy, "memory", None)
-    for episode in _episodes(model, interface, seen, _STEPS + (memory.window if memory else 0)):
-        state, start = None, True
-        for observation in map(seen.unflatten, episode):
-            if start:
+def check(trained: Trained, controller: Any) -> None:
+    """:raises ValueError: if ``controller`` does not act as the model's ``predict`` does"""
+    interface, inputs = trained.interface, trained.inputs
+    seen, allowed = Layout(interface.observation_space, "observation"), tolerance(interface)
+    for episode in episodes(trained, _STEPS + (inputs.memory.window if inputs else 0)):
+        state, first = None, 0
+        for step, row in enumerate(episode):
+            if step == first:
                 controller.reset()
-            predict = partial(model.predict, _as_trained(observation, interface), state, np.array([start]), True)
-            wanted, state = predict()
-            wanted = wanted if interface.grid is None else interface.grid.point(int(wanted))
-            given = controller(observation)
-            # After a tie the two remember different actions, so the episode starts again.
-            start = not (np.abs(acted.flatten(given) - acted.flatten(wanted)) <= tolerance).all()
-            if start and not _is_tie(model.policy, predict):
+            observation = _as_trained(row, interface, seen)
+            wanted, state = trained.predict(observation, state, np.array([step == first]), deterministic=True)
+            wanted, given = interface.to_plant(wanted), np.ravel(controller(seen.unflatten(row)))
+            if (np.abs(given - wanted) <= allowed).all():
+                continue
+            if not _ends_in_a_tie(trained, episode[first : step + 1]):
                 raise ValueError(
                     f"The export differs from the model, with the action {given} in place of {wanted}, so nothing was "
                     "written. If predict() or the policy is customised, use model.controller(), or move the change "
                     "into the network's forward() and export to .onnx"
                 )
+            first = step + 1  # The two now remember different actions.
 
 
-def _is_tie(policy: Any, predict: Callable[[], Any]) -> bool:
-    """Whether, in this prediction, the two best levels of some dimension have nearly the same score."""
-    is_actor, outputs = not hasattr(policy, "q_net"), []
-    if is_actor and policy.squash_output:
+def tolerance(interface: Interface) -> np.ndarray:
+    """For each dimension of the action, the difference that rounding may explain."""
+    acted = Layout(interface.action_space, "action")
+    return np.where(acted.whole, 0.0, 1e-4 * (acted.high - acted.low) + 1e-6 * np.abs(acted.high))
+
+
+def chose_in_a_tie(agent: Agent, state: np.ndarray, closeness: float = _TIE) -> bool:
+    """Whether, in the step that led to ``state``, some dimension's two best levels had nearly the same score."""
+    if agent.moves is not None and agent.moves.direct:
         return False
-    with (policy.actor if is_actor else policy.q_net).register_forward_hook(lambda *call: outputs.append(call[2])):
-        predict()
-    for output in outputs:
-        scores = (output[0] if isinstance(output, tuple) else output)[0].cpu().numpy()
-        margin = _TIE * np.abs(scores[np.isfinite(scores)]).max()
-        for levels in np.split(scores, [] if is_actor else policy.actions.offsets[1:]):
-            if np.count_nonzero(levels >= levels.max() - margin) > 1:
-                return True
-    return False
+    return _is_tie(agent.network(agent.inputs.of_state(state))[0], agent.inputs.actions, closeness)
 
 
-def _as_trained(observation: Any, interface: Interface) -> Any:
-    """The plant's observation as the model's wrappers would hand it on."""
-    given = observation if isinstance(observation, dict) else {None: observation}
+def _is_tie(scores: np.ndarray, choices: Actions, closeness: float) -> bool:
+    margin = closeness * np.abs(scores[np.isfinite(scores)]).max()
+    return any(np.count_nonzero(part >= part.max() - margin) > 1 for part in np.split(scores, choices.offsets[1:]))
+
+
+def _ends_in_a_tie(trained: Trained, rows: np.ndarray) -> bool:
+    normalizer, agent = trained.interface.plant.normalizer, trained.agent
+    rows = rows if normalizer is None else normalizer(rows)
+    if agent is not None:
+        state = np.zeros((1, agent.state_width))
+        for row in rows:
+            agent.step(state, row[None])
+        return chose_in_a_tie(agent, state)
+    core = PolicyCore(trained).eval()
+    phase, memory, last = (th.zeros((1, n)).double() for n in (1, core.width, len(trained.interface.resting)))
+    with th.no_grad():
+        for row in th.tensor(rows[:-1, None]):
+            (last, memory), phase = core(row, phase, memory, last), th.ones_like(phase)
+        scores = core.outputs(th.tensor(rows[-1:]), phase, memory, last)[0]
+    return core.choices is not None and _is_tie(scores[0].numpy(), core.choices, _TIE)
+
+
+def _as_trained(row: np.ndarray, interface: Interface, seen: Layout) -> Any:
+    """The plant's flattened observation as the model's wrappers would hand it on."""
+    given, normalizer = seen.unflatten(row), interface.plant.normalizer
+    given = given if isinstance(given, dict) else {None: given}
     parts, at = {}, 0
     for key, space in parts_of(interface.observation_space).items():
         part, columns = given[key], slice(at, at := at + math.prod(space.shape))
-        if interface.normalizer is not None and np.isfinite(interface.normalizer.limit[columns]).any():
-            mean, deviation, limit = (values[columns].reshape(space.shape) for values in interface.normalizer)
-            part = np.clip((part - mean) / deviation, -limit, limit).astype(np.float32)
+        if normalizer is not None and np.isfinite(normalizer.limit[columns]).any():
+            part = normalizer(row)[columns].astype(np.float32).reshape(space.shape)
         parts[key] = part.transpose(2, 0, 1) if key in interface.transposed else part
     return parts.get(None, parts)
 
 
-def _episodes(model: Any, interface: Interface, layout: Layout, steps: int) -> Iterator[np.ndarray]:
+def episodes(trained: Trained, steps: int) -> Iterator[np.ndarray]:
     """Flattened observations that wander around the values met in training, as far as the model knows them."""
-    rng, seen = np.random.default_rng(0), interface.observations
-    low, high = layout.low.clip(-1e6, 1e6), layout.high.clip(-1e6, 1e6)
-    bounded = (low == layout.low) & (high == layout.high)
-    centre = np.where(bounded, (low + high) / 2, np.clip(0.0, layout.low, layout.high))
-    spread = np.where(bounded, (high - low + layout.whole) / 4, 1.0)
-    if (normalizer := interface.normalizer) is not None:
-        known = np.isfinite(normalizer.limit)
-        centre[known], spread[known] = normalizer.mean[known], normalizer.deviation[known]
-    elif getattr(model.policy, "normalize", False):
-        mean, factor = model.policy.inputs.mean[seen.positions], model.policy.inputs.factor[seen.positions]
-        known = (seen.symbols == 0) & (factor > 0)
-        centre[known], spread[known] = mean[known], 1 / factor[known]
+    interface, rng = trained.interface, np.random.default_rng(0)
+    layout, known = Layout(interface.observation_space, "observation"), interface.plant.readings
+    centre, spread = _usual(trained, layout)
     for pace in _PACES:
         walk = rng.normal(size=(steps, len(centre)))
         for step in range(1, steps):
             walk[step] = math.sqrt(1 - pace**2) * walk[step - 1] + pace * walk[step]
-        rows = centre + spread * walk
-        yield np.where(layout.whole, rows.round().clip(layout.low, layout.high), rows)
+        rows = (centre + spread * walk).clip(known.floor / 2 + centre / 2, known.ceiling / 2 + centre / 2)
+        rows = np.where(layout.whole, rows.round().clip(layout.low, layout.high), rows)
+        layout.round(rows)
+        yield np.where(known.are_codes(rows), rows + 1, rows)
+
+
+def _usual(trained: Trained, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's centre and spread."""
+    interface, known = trained.interface, trained.interface.plant.readings
+    bounded = np.isfinite(known.low) & np.isfinite(known.high)
+    low, high = (np.where(bounded, bound, 0.0) for bound in (known.low, known.high))
+    centre, spread = known.centre.copy(), np.where(bounded, (high - low + layout.whole) / 4, 1.0)
+    inputs = trained.inputs
+    if interface.recorded:
+        return centre, spread
+    if (normalizer := interface.plant.normalizer) is not None:
+        scaled = np.isfinite(normalizer.limit)
+        centre[scaled], spread[scaled] = normalizer.mean[scaled], normalizer.deviation[scaled]
+    elif inputs is not None:
+        at = interface.observations.positions
+        scaled = np.isfinite(inputs.limit[at]) & (inputs.factor[at] > 0)
+        centre[scaled], spread[scaled] = inputs.mean[at][scaled], 1 / inputs.factor[at][scaled]
+    return centre, spread

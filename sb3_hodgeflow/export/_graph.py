@@ -1,4 +1,7 @@
-"""One step of a controller as a PyTorch module, from (observation, state) to (action, next state)."""
+"""One step of a controller as a PyTorch module, from (observation, state) to (action, next state).
+
+It computes what ``runtime`` does, in the operations that ONNX runtimes have. The tests hold the two equal.
+"""
 
 import copy
 import math
@@ -9,12 +12,15 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-from sb3_hodgeflow.actor_critic.policies import MlpPolicy as ActorPolicy
-from sb3_hodgeflow.export._interface import Interface
+from sb3_hodgeflow.export.interface import Interface, Trained
 from sb3_hodgeflow.learning.networks import best_levels
 from sb3_hodgeflow.learning.spaces import parts_of
-from sb3_hodgeflow.recurrent.policies import MlpLstmPolicy
-from sb3_hodgeflow.runtime.spaces import Columns
+from sb3_hodgeflow.runtime import Agent, Moves, Network
+from sb3_hodgeflow.runtime.memory import Inputs
+from sb3_hodgeflow.runtime.network import LAYER_NORM_EPSILON
+from sb3_hodgeflow.runtime.plant import Grid
+from sb3_hodgeflow.runtime.signals import FAULT_CODES
+from sb3_hodgeflow.runtime.spaces import Actions, Columns
 
 
 def input_types(interface: Interface) -> tuple[tuple[int, ...], np.dtype, np.dtype]:
@@ -27,40 +33,110 @@ def input_types(interface: Interface) -> tuple[tuple[int, ...], np.dtype, np.dty
 
 
 class Step(nn.Module):
-    """Whatever is in the plant's units is computed in float64, so a large offset costs no precision."""
+    """Whatever is in the plant's units is computed in float64, so a large offset costs no precision.
 
-    def __init__(self, model: Any, interface: Interface) -> None:
+    A state is a phase, the memory and the last action. The phase is 0 at first, −1 while the starting action is held
+    for want of a good reading, and then 1.
+    """
+
+    def __init__(self, trained: Trained) -> None:
         super().__init__()
-        policy, self.interface = model.policy, interface
-        # Tracing must not touch the model's own networks, whose memory the fused path may hold.
-        self.network = copy.deepcopy(policy.actor if isinstance(policy, ActorPolicy) else policy.q_net).cpu()
-        self.actions: Any = getattr(policy, "actions", None)
-        self.inputs: Any = getattr(policy, "inputs", None)
-        self.action_space = policy.action_space
-        self.decide, self.state_width = Step._without_memory, 1
-        if isinstance(policy, ActorPolicy):
-            self.decide = Step._actor
-        elif isinstance(policy, MlpLstmPolicy):
-            self.decide, self.lstm_shape = Step._recurrent, policy.state_shape
-            self.state_width = 2 * math.prod(policy.state_shape) + 1
-        elif policy.encodes:
-            self.decide, self.state_width = Step._with_inputs, policy.inputs.state_width
+        self.interface = trained.interface
+        self.core = PolicyCore(trained) if trained.agent is None else _AgentCore(trained.agent)
+        self.state_width = 1 + self.core.width + len(self.interface.resting)
         self.eval()
 
     def forward(self, observation: th.Tensor, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        rows, grid = observation.reshape(observation.shape[0], -1).double(), self.interface.grid
-        if self.interface.normalizer is not None:
-            mean, deviation, limit = map(th.tensor, self.interface.normalizer)
-            rows = th.where(limit < math.inf, _clip((rows - mean) / deviation, limit).float().double(), rows)
-        action, after = self.decide(self, rows, state)
-        if grid is not None:
-            index, values = action.reshape(-1).long(), []
-            for axis in reversed(grid.axes):
-                values.append(th.tensor(np.array(axis, grid.dtype))[index % len(axis)])
-                index = th.div(index, len(axis), rounding_mode="trunc")
-            action = th.stack(values[::-1], dim=1)
+        rows, before, end = observation.reshape(observation.shape[0], -1).double(), state.double(), 1 + self.core.width
+        phase, memory, last = before[:, :1], before[:, 1:end], before[:, end:]
+        good = self._is_good(rows)
+        rows = th.where(good, rows, _constant(self.interface.observations.starts))
+        if (normalizer := self.interface.plant.normalizer) is not None:
+            mean, deviation, limit = map(_constant, normalizer)
+            rows = th.where(limit < math.inf, _clip((rows - mean) / deviation, -limit, limit).float().double(), rows)
+        action, after = self.core(rows, phase, memory, last)
+        action = th.where(good, action, th.where(phase != 0, last, th.tensor(self.interface.resting)))
+        phase = 2 * (good | (phase > 0)).double() - 1
+        after = th.cat((phase, th.where(good, after, memory), action), dim=1)
         space: Any = self.interface.action_space
-        return action.reshape(-1, *space.shape).to(th.tensor(np.zeros(1, space.dtype)).dtype), after.to(state.dtype)
+        action = self._to_plant(action).reshape(-1, *space.shape)
+        return action.to(_torch_type(space.dtype)), after.to(state.dtype)
+
+    def _is_good(self, rows: th.Tensor) -> th.Tensor:
+        known, seen = self.interface.plant.readings, self.interface.observations
+        good = (rows >= _constant(known.floor)) & (rows <= _constant(known.ceiling))
+        for code in FAULT_CODES:
+            good = good & ~((rows == code) & (rows < _constant(known.coded_below)))
+        if seen.symbols.any():
+            index = rows - _constant(seen.starts)
+            is_symbol = (index == index.round()) & (index >= 0) & (index < _constant(seen.symbols))
+            good = good & (is_symbol | th.tensor(seen.symbols == 0))
+        return good.all(dim=1, keepdim=True)
+
+    def _to_plant(self, action: th.Tensor) -> th.Tensor:
+        if (outlet := self.interface.plant.outlet) is None:
+            return action
+        if isinstance(outlet, Grid):
+            index, values = action.reshape(-1).long(), []
+            for axis in reversed(outlet.axes):
+                values.append(th.tensor(np.array(axis, outlet.dtype))[index % len(axis)])
+                index = th.div(index, len(axis), rounding_mode="trunc")
+            return th.stack(values[::-1], dim=1)
+        low, high = _constant(outlet.low), _constant(outlet.high)
+        return _clip(low + (action - _constant(outlet.agent_low)) * _constant(outlet.gain), low, high)
+
+
+class _AgentCore(nn.Module):
+    """``Agent.step``."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.agent, self.acted, self.width = agent, agent.acted, agent.inputs.width
+
+    def forward(self, rows: th.Tensor, phase: th.Tensor, features: th.Tensor, given: th.Tensor) -> Any:
+        agent, inputs, moves, acted = self.agent, self.agent.inputs, self.agent.moves, self.acted
+        start = _constant(acted.middle) if agent.start is None else _affine(rows, agent.start)
+        last = remembered = th.where(phase > 0, given, _fit(start, acted))
+        if moves is not None:
+            end = inputs.observations.width
+            remembered = _level(last - features[:, end - len(moves.low) : end], moves)
+            rows = _extend(rows, last, moves)
+        features = _follow(inputs, features, rows, remembered, phase > 0)
+        outputs = _run(agent.network, _scale(inputs, features))
+        if moves is None:
+            action = _best(outputs, inputs.actions)
+        else:
+            levels = outputs.clamp(-1.0, 1.0).double() if moves.direct else _best(outputs, inputs.actions)
+            action = _fit(last + _move(levels, moves), acted)
+        if agent.max_move is not None:
+            limited = _limit(action, th.where(phase != 0, given, last), _constant(agent.max_move), acted)
+            action = th.where(phase != 0, limited, action) if moves is None and agent.start is None else limited
+        return action, features
+
+
+class PolicyCore(nn.Module):
+    """The same for a policy that only PyTorch can run."""
+
+    def __init__(self, trained: Trained) -> None:
+        super().__init__()
+        acting, self.interface = trained.acting, trained.interface
+        # Tracing must not touch the model's own networks, whose memory the fused path may hold.
+        self.network, self.run_network = copy.deepcopy(acting.network).cpu(), acting.run
+        self.inputs, self.choices = acting.inputs, acting.choices
+        # A graph cannot have a tensor of no columns.
+        self.width = max(acting.hidden_width, 1) if self.inputs is None else self.inputs.width
+
+    def forward(self, rows: th.Tensor, phase: th.Tensor, memory: th.Tensor, last: th.Tensor) -> Any:
+        outputs, memory = self.outputs(rows, phase, memory, last)
+        return outputs.double() if self.choices is None else _best(outputs, self.choices), memory.double()
+
+    def outputs(self, rows: th.Tensor, phase: th.Tensor, memory: th.Tensor, last: th.Tensor) -> Any:
+        first = 0.0 if self.choices is None else float(self.choices.low[0])
+        level = ((last[:, 0] - first + 1) * (phase[:, 0] > 0)).long()
+        if self.inputs is None:
+            return self.run_network(self.network, self._observations(rows), memory.float(), level)
+        features = _follow(self.inputs, memory, rows, last, phase > 0)
+        return self.run_network(self.network, _scale(self.inputs, features), memory, level)[0], features
 
     def _observations(self, rows: th.Tensor) -> Any:
         """Rows as the model's own observations."""
@@ -70,48 +146,27 @@ class Step(nn.Module):
             parts[key] = part.permute(0, 3, 1, 2) if key in self.interface.transposed else part
         return parts.get(None, parts)
 
-    def _best(self, scores: th.Tensor) -> th.Tensor:
-        """The values of the best levels, of shape (n, dimensions)."""
-        values = self.actions.values
-        return th.tensor(values.ravel())[best_levels(scores, self.actions) + th.arange(0, values.size, values.shape[1])]
 
-    def _without_memory(self, rows: th.Tensor, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        return self._best(self.network(self._observations(rows))), state + 1
-
-    def _actor(self, rows: th.Tensor, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        action = self.network.distribution.choose(self.network(self._observations(rows)), True)
-        if isinstance(space := self.action_space, spaces.Box):
-            low, high = (th.tensor(bound.ravel()) for bound in (space.low, space.high))
-            action = th.minimum(th.maximum(low + 0.5 * (action + 1) * (high - low), low), high)
-        return action, state + 1
-
-    def _recurrent(self, rows: th.Tensor, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """The state is each layer's h, each layer's c, and the last action counted from 1."""
-        hidden, cell = state[:, :-1].float().reshape(-1, 2, *self.lstm_shape).permute(1, 2, 0, 3)
-        scores, after = self.network(self._observations(rows), state[:, -1].long(), (hidden, cell))
-        level = scores.argmax(dim=1, keepdim=True)
-        memory = th.stack(after).permute(2, 0, 1, 3).reshape(-1, self.state_width - 1)
-        return level + int(self.action_space.start), th.cat((memory, (level + 1).float()), dim=1)
-
-    def _with_inputs(self, rows: th.Tensor, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """``Inputs.advance`` and ``Inputs.scale``, from their tables."""
-        inputs, actions, state = self.inputs, self.actions, state.double()
-        features = encoded = _encode(rows, inputs.observations)
-        if inputs.memory:
-            taken = state[:, 1 + inputs.width :]
-            taken = (taken - th.tensor(actions.middle)) / th.tensor(actions.reach) if actions.continuous else taken
-            values = th.cat((state[:, 1 : 1 + inputs.width], encoded, _encode(taken, actions)), dim=1)
-            running = (values[:, th.tensor(inputs.taps)] * th.tensor(inputs.tap_weights)).sum(dim=1)
-            sources = th.tensor(inputs.start(np.arange(1.0, encoded.shape[1] + 1)[None])[0]).long()  # 0 is none.
-            starting = encoded[:, (sources - 1).clamp(min=0)] * (sources > 0)
-            features = th.where(state[:, :1] != 0, running, starting)
-        scaled = _clip((features - th.tensor(inputs.mean)) * th.tensor(inputs.factor), th.tensor(inputs.limit))
-        action = self._best(self.network(scaled.float()))
-        return action, th.cat((state[:, :1] + 1, features, action.double()), dim=1)
+def _constant(values: Any) -> th.Tensor:
+    """In float64. Where all are equal, as for the pixels of an image, one will do."""
+    values = np.array(values, np.float64, ndmin=1)
+    return th.tensor(values[:1] if values.ndim == 1 and (values == values[0]).all() else values)
 
 
-def _clip(values: th.Tensor, limit: th.Tensor) -> th.Tensor:
-    return th.minimum(th.maximum(values, -limit), limit)
+def _torch_type(dtype: Any) -> th.dtype:
+    return getattr(th, np.dtype(dtype).name)
+
+
+def _clip(values: th.Tensor, low: th.Tensor, high: th.Tensor) -> th.Tensor:
+    return th.minimum(th.maximum(values, low), high)
+
+
+def _affine(rows: th.Tensor, table: np.ndarray) -> th.Tensor:
+    return (rows[:, None] * _constant(table[:, :-1])).sum(dim=2) + _constant(table[:, -1])
+
+
+def _asinh(values: th.Tensor) -> th.Tensor:
+    return values.sign() * (values.abs() + (values * values + 1).sqrt()).log()  # Runtimes have it for float32 only.
 
 
 def _encode(rows: th.Tensor, columns: Columns) -> th.Tensor:
@@ -119,3 +174,66 @@ def _encode(rows: th.Tensor, columns: Columns) -> th.Tensor:
         return rows
     spread = rows[:, th.tensor(columns.source)]
     return th.where(th.tensor(columns.numeric), spread, (spread == th.tensor(columns.symbol)).double())
+
+
+def _follow(inputs: Inputs, features: th.Tensor, rows: th.Tensor, taken: th.Tensor, running: th.Tensor) -> th.Tensor:
+    encoded, actions = _encode(rows, inputs.observations), inputs.actions
+    if not inputs.memory:
+        return encoded
+    if actions.continuous:
+        taken = (taken - _constant(actions.middle)) / _constant(actions.reach)
+    values = th.cat((features, encoded, _encode(taken, actions)), dim=1)
+    following = (values[:, th.tensor(inputs.taps)] * th.tensor(inputs.tap_weights)).sum(dim=1)
+    sources = th.tensor(inputs.start(np.arange(1.0, encoded.shape[1] + 1)[None])[0]).long()  # 0 is none.
+    return th.where(running, following, encoded[:, (sources - 1).clamp(min=0)] * (sources > 0))
+
+
+def _scale(inputs: Inputs, features: th.Tensor) -> th.Tensor:
+    limit = _constant(inputs.limit)
+    return _clip((features - _constant(inputs.mean)) * _constant(inputs.factor), -limit, limit).float()
+
+
+def _run(network: Network, values: th.Tensor) -> th.Tensor:
+    for weight, bias, activation in zip(network.weights, network.biases, [*network.activations, None], strict=True):
+        values = nn.functional.linear(values, th.tensor(weight, dtype=th.float32), th.tensor(bias, dtype=th.float32))
+        if activation is not None:
+            if network.layer_norm:
+                values = nn.functional.layer_norm(values, (len(bias),), eps=LAYER_NORM_EPSILON)
+            values = values.relu() if activation == "relu" else values.tanh()
+    return values[:, int(network.dueling) :]
+
+
+def _best(scores: th.Tensor, choices: Actions) -> th.Tensor:
+    """The values of the best levels, of shape (n, dimensions)."""
+    values = choices.values.astype(np.float64)
+    return th.tensor(values.ravel())[best_levels(scores, choices) + th.arange(0, values.size, values.shape[1])]
+
+
+def _extend(rows: th.Tensor, last: th.Tensor, moves: Moves) -> th.Tensor:
+    if not len(moves.errors):
+        return th.cat((rows, last), dim=1)
+    errors = _affine(rows, moves.errors)
+    return th.cat((rows, _asinh(_constant(moves.sharpness) * errors) if moves.sharpness else errors, last), dim=1)
+
+
+def _move(levels: th.Tensor, moves: Moves) -> th.Tensor:
+    if moves.curve:
+        angles = levels * _constant(math.asinh(moves.curve))
+        levels = (angles.exp() - (-angles).exp()) / _constant(2 * moves.curve)
+    return levels * _constant(moves.largest)
+
+
+def _level(changes: th.Tensor, moves: Moves) -> th.Tensor:
+    shares = changes / _constant(np.where(moves.largest > 0, moves.largest, np.inf))
+    return _asinh(_constant(moves.curve) * shares) / _constant(math.asinh(moves.curve)) if moves.curve else shares
+
+
+def _fit(actions: th.Tensor, acted: Actions) -> th.Tensor:
+    actions = _clip(actions, _constant(acted.low), _constant(acted.high))
+    return actions.round() if acted.whole else actions.to(_torch_type(acted.dtype)).double()
+
+
+def _limit(actions: th.Tensor, last: th.Tensor, max_move: th.Tensor, acted: Actions) -> th.Tensor:
+    actions, rounding = _fit(_clip(actions, last - max_move, last + max_move), acted), _constant(acted.rounding)
+    back = _fit(_clip(last, actions - rounding, actions + rounding), acted)
+    return th.where((actions - last).abs() > max_move, back, actions)

@@ -1,7 +1,7 @@
-"""The description at the top of an exported file: its inputs, outputs, units and bounds."""
+"""The description at the top of an exported file: how to call it, what it was trained for, and how it was judged."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,40 +9,38 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_hodgeflow import __version__
-from sb3_hodgeflow.export._interface import Interface
-from sb3_hodgeflow.plant.signals import Column, Layout
+from sb3_hodgeflow._text import printable
+from sb3_hodgeflow.export._seal import BLANK
+from sb3_hodgeflow.export.interface import Interface, Trained
+from sb3_hodgeflow.plant.signals import Layout
+from sb3_hodgeflow.runtime.plant import Grid, Rescale
+from sb3_hodgeflow.runtime.signals import FAULT_CODES
 
-SIGNATURE = "A controller exported by sb3-hodgeflow"
 _MAX_ROWS = 1000
+_WIDTH = 110
 
 
-def header(model: Any, interface: Interface, usage: str, how_to_label: str) -> str:
+def header(trained: Trained, usage: str, how_to_label: str = "Apply the value that the list above gives.") -> str:
     """Plain text, in which whatever is not printable in a user's names is spelt out."""
-    seen, acted = interface.observation_space, interface.action_space
+    interface = trained.interface
+    sample_time = f"{interface.dt:g}, the environment's dt" if interface.dt else "not recorded"
+    sample_time = f"{interface.sample_time:g} s" if interface.sample_time else sample_time
     paragraphs = [
-        f"{SIGNATURE} {__version__}, from {type(model).__name__} after {model._n_updates:,} updates.",
+        f"A controller exported by sb3-hodgeflow {__version__}, from {printable(trained.origin)}.\n{BLANK}",
+        f"Sample time: {sample_time}. Call the controller once a step, at the rate of training and no other.",
+        "Objective:\n" + _indented(trained.objective or "Earn the most reward, as it was defined in training."),
+        "Verdict:\n" + _indented(trained.verdict or "None: it has not been compared with another controller."),
+        f"Observation: {_form(interface.observation_space)}, in the plant's own units.\n" + _readings(interface),
+        f"Action: {_form(interface.action_space)}.\n" + _actions(trained),
+        *(textwrap.fill(printable(note), _WIDTH) for note in _notes(interface, how_to_label)),
         usage.strip("\n"),
-        f"Observation: {_form(seen)}, in the plant's own units.\n" + _table(interface.observation_columns, seen, None),
-        f"Action: {_form(acted)}.\n" + _table(interface.action_columns, acted, interface.action_labels),
     ]
-    notes = list(interface.caveats)
-    if any(column.is_text for column in interface.observation_columns):
-        notes.append("Where an observation is a label, pass its number from the list above.")
-    if any(key != label for labels in interface.action_labels for key, label in (labels or {}).items()):
-        notes.insert(0, f"THE ACTION IS AN INDEX, not the value in the log. {how_to_label}")
-    elif any(interface.action_labels) and isinstance(acted, spaces.Box):
-        notes.append(f"An action may lie between the values in the log. {how_to_label}")
-    if interface.normalizer is not None:
-        notes.append("The statistics of VecNormalize are inside: pass raw observations.")
-    if interface.grid is not None:
-        notes.append("ActionGrid is inside: the action is the plant's, and not an index.")
-    return "\n\n".join([*paragraphs, *(textwrap.fill(note, 110) for note in notes)]) + "\n"
+    return "\n\n".join(paragraphs) + "\n"
 
 
-def title_of(column: Column) -> str:
-    """The name, with the unit unless it holds that already."""
-    has_unit = not column.unit or column.name.endswith((f"[{column.unit}]", f"({column.unit})"))
-    return column.name if has_unit else f"{column.name} [{column.unit}]"
+def _indented(text: str) -> str:
+    lines = (textwrap.fill(printable(line), _WIDTH - 4) for line in text.splitlines())
+    return textwrap.indent("\n".join(lines), "    ")
 
 
 def _form(space: Any) -> str:
@@ -51,16 +49,62 @@ def _form(space: Any) -> str:
     return f"{space.dtype} of shape {space.shape}"
 
 
-def _table(columns: Sequence[Column], space: spaces.Space, labels: Sequence[dict[Any, Any] | None] | None) -> str:
-    layout, lines = Layout(space, ""), []
-    if len(columns) > _MAX_ROWS or is_image_space(space):
-        return f"    {len(columns):,} values from {layout.low.min():g} to {layout.high.max():g}"
+def _readings(interface: Interface) -> str:
+    known, columns = interface.plant.readings, interface.observation_columns
+    if len(columns) > _MAX_ROWS or is_image_space(interface.observation_space):
+        return f"    {len(columns):,} values: {_span(known.low.min(), known.high.max())}"
+    lines = []
     for i, column in enumerate(columns):
-        name = title_of(column)
-        name = name if name.isprintable() else repr(name)
-        low, high = (np.array(bound[i]).astype(layout.dtypes[i]) for bound in (layout.low, layout.high))
-        values = "any number" if np.isinf([low, high]).all() else f"{low!s} to {high!s}"
-        if meanings := labels[i] if labels else column.is_text and dict(enumerate(column.labels)):
-            values = ", ".join(str(key) if key == label else f"{key} = {label!r}" for key, label in meanings.items())
-        lines.append(f"    {i}  {name}: {values}")
+        values = ("trained on " if interface.recorded else "") + _span(known.low[i], known.high[i])
+        if not interface.observations.symbols[i]:
+            values += f"; absurd outside {known.floor[i]:.4g} to {known.ceiling[i]:.4g}"
+        lines.append(f"    {i}  {printable(column.title)}: {_meanings(known.labels[i]) or values}")
     return "\n".join(lines)
+
+
+def _actions(trained: Trained) -> str:
+    interface, plant = trained.interface, trained.interface.plant
+    layout, resting = Layout(interface.action_space, "action"), interface.to_plant(interface.resting)
+    max_move = np.full(len(resting), np.inf)
+    if trained.agent is not None and trained.agent.max_move is not None and not isinstance(plant.outlet, Grid):
+        max_move = trained.agent.max_move * (plant.outlet.gain if plant.outlet else 1.0)
+    lines = []
+    for i, column in enumerate(interface.action_columns):
+        facts = [_meanings(plant.actions.labels[i]) or _span(layout.low[i], layout.high[i])]
+        if np.isfinite(max_move[i]):
+            facts.append(f"moves by at most {max_move[i]:g} a step")
+        facts.append(f"starting action {resting[i]:.4g}")
+        lines.append(f"    {i}  {printable(column.title)}: {'; '.join(facts)}")
+    return "\n".join(lines)
+
+
+def _span(low: float, high: float) -> str:
+    if np.isinf(low) or np.isinf(high):
+        return "any number" if low == -high else f"{low:.7g} or more" if np.isinf(high) else f"{high:.7g} or less"
+    return f"{low:.7g} only" if low == high else f"{low:.7g} to {high:.7g}"
+
+
+def _meanings(labels: Mapping[Any, Any] | None) -> str:
+    return ", ".join(str(key) if key == label else f"{key} = {label!r}" for key, label in (labels or {}).items())
+
+
+def _notes(interface: Interface, how_to_label: str) -> Sequence[str]:
+    plant, notes = interface.plant, []
+    if any(key != label for labels in plant.actions.labels for key, label in (labels or {}).items()):
+        notes.append(f"THE ACTION IS AN INDEX, not the value in the log. {how_to_label}")
+    elif any(plant.actions.labels) and isinstance(interface.action_space, spaces.Box):
+        notes.append(f"An action may lie between the values in the log. {how_to_label}")
+    notes += interface.caveats
+    if not interface.recorded:
+        notes.append("The model has no record of the ranges that training covered, so those above are its space's.")
+    codes = ", ".join(f"{code:g}" for code in FAULT_CODES)
+    notes.append(f"A reading is bad if it is not finite, is absurd, or is a fault code below its range: {codes}.")
+    if any(plant.readings.labels):
+        notes.append("Where an observation is a label, pass its number from the list above.")
+    if plant.normalizer is not None:
+        notes.append("The statistics of VecNormalize are inside: pass raw observations.")
+    if isinstance(plant.outlet, Grid):
+        notes.append("ActionGrid is inside: the action is the plant's, and not an index.")
+    if isinstance(plant.outlet, Rescale):
+        notes.append("RescaleAction is inside: the action is in the plant's own units.")
+    return notes

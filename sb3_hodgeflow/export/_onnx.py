@@ -11,9 +11,10 @@ import torch as th
 
 from sb3_hodgeflow.export._graph import Step, input_types
 from sb3_hodgeflow.export._header import header
-from sb3_hodgeflow.export._interface import Interface
+from sb3_hodgeflow.export.interface import Interface, Trained
 
 try:
+    import onnx
     import onnxruntime
     import onnxscript  # noqa: F401
 except ModuleNotFoundError as error:
@@ -23,12 +24,13 @@ _OPSET = 18
 _USAGE = """
 The inputs are observation, {kind} of shape (batch, *{shape}), and state, {floats} of shape (batch, {width}).
 The outputs are action and next_state. A state of zeros starts an episode: after that, pass the last next_state.
-A dictionary is one row, in the order below. A graph cannot raise, so check that each observation is finite.
+A dictionary is one row, in the order below. On a bad reading, the graph holds its last action.
 """
 
 
-def build(model: Any, interface: Interface) -> bytes:
-    step, (shape, kind, floats) = Step(model, interface), input_types(interface)
+def build(trained: Trained) -> bytes:
+    interface = trained.interface
+    step, (shape, kind, floats) = Step(trained), input_types(interface)
     example = np.tile(interface.observations.starts, (2, 1)).reshape(2, *shape).astype(kind)
     try:
         with _quiet(), th.random.fork_rng([]):
@@ -45,11 +47,14 @@ def build(model: Any, interface: Interface) -> bytes:
     except th.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise ValueError(f"PyTorch cannot export this network ({cause}). Use model.controller() instead") from error
-    for node in program.model.graph:
-        node.metadata_props.clear()  # Stack traces, with the paths of this machine.
+    model = program.model_proto
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        part.ClearField("metadata_props")  # Stack traces, with this machine's paths. They need IR version 10, too.
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
     usage = _USAGE.format(kind=kind, shape=shape, floats=floats, width=step.state_width)
-    program.model.doc_string = header(model, interface, usage, "Apply the logged value that the list above gives.")
-    return program.model_proto.SerializeToString()
+    model.doc_string = header(trained, usage)
+    return model.SerializeToString()
 
 
 @contextmanager
@@ -66,7 +71,9 @@ def _quiet() -> Iterator[None]:
         logger.setLevel(level)
 
 
-class _Session:
+class Session:
+    """Runs the graph as its user will."""
+
     def __init__(self, content: bytes, interface: Interface) -> None:
         self._session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         self._observations, self._types = interface.observations, input_types(interface)
@@ -79,8 +86,3 @@ class _Session:
         row = self._observations.flatten(observation, 1).reshape(1, *self._types[0]).astype(self._types[1])
         action, self._state = self._session.run(None, {"observation": row, "state": self._state})
         return action[0]
-
-
-def open_controller(content: bytes, interface: Interface) -> Any:
-    """Run the graph as its user will."""
-    return _Session(content, interface)

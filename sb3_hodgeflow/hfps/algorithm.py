@@ -27,7 +27,7 @@ from sb3_hodgeflow.learning.policies import State
 from sb3_hodgeflow.learning.potential import QStatistics
 from sb3_hodgeflow.learning.settings import setting
 from sb3_hodgeflow.learning.spaces import describe_actions
-from sb3_hodgeflow.runtime import Agent, Memory, NumpyController
+from sb3_hodgeflow.runtime import Agent, Memory
 
 # The share of clipped TD errors is judged over this many updates.
 _CLIP_WINDOW = 500
@@ -220,18 +220,8 @@ class HFPS(QLearner):
 
     # Acting
 
-    def agent(self) -> Agent | None:
-        """A copy of the agent as plain data. ``None`` if it is customised, or is no MLP that NumPy can run."""
+    def _agent(self) -> Agent | None:
         return self.learner.agent() if self._predicts_as_usual() else None
-
-    def controller(self) -> Any:
-        """The agent as it is now, as a function from one observation to one action that keeps its own memory.
-
-        ``reset()`` starts an episode. ``controller(observation, applied=action)`` tells it that its last action was
-        overridden.
-        """
-        wrapped = self._trained_normalized or self._vec_normalize_env is not None
-        return super().controller() if wrapped or (agent := self.agent()) is None else NumpyController(agent)
 
     def _predicts_as_usual(self) -> bool:
         return getattr(self.predict, "__func__", None) is QLearner.predict
@@ -367,7 +357,7 @@ class HFPS(QLearner):
         self.settings, self._candidates = self.learner.settings, outcome.candidates
         self._n_updates += outcome.candidates[-1]["updates"]
         self._columns = self._columns or (None if log.from_environment else training.columns_of(log))
-        self._knows_a_log = True
+        self._knows_a_log, self._sample_time = True, self._sample_time or log.sample_time
         self._conservatism = self._first_conservatism = outcome.stage.conservatism
         rate = self.exploration_final_eps
         rate = rate if "exploration_final_eps" in given else min(rate, _EXPLORATION_AFTER_A_LOG)

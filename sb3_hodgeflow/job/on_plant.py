@@ -13,8 +13,8 @@ from rich.progress import Progress
 from sb3_hodgeflow import _user_code
 from sb3_hodgeflow._environments import make_environment
 from sb3_hodgeflow.auto import AutoHFPS
+from sb3_hodgeflow.common.exporting import interface_of, unheld_wrappers
 from sb3_hodgeflow.diagnostics import Report, diagnose
-from sb3_hodgeflow.export._interface import Interface
 from sb3_hodgeflow.job import answer
 from sb3_hodgeflow.job.episodes import Watch, play, total
 from sb3_hodgeflow.job.folder import code_digest, log_digest
@@ -46,7 +46,8 @@ class PlantJob:
         self._seeds = range(first, first + _MOST_EPISODES)
         self._spare_seeds = range(first - _CURVE_EPISODES, first)
         with closing(self._make()) as env:
-            Interface.of(AutoHFPS("MlpPolicy", env, device="cpu"))
+            model = AutoHFPS("MlpPolicy", env, device="cpu")
+            interface_of(model, unheld_wrappers(model))
             if log is not None:
                 check_log(log.with_spaces(env.observation_space, env.action_space))
             limited = env.spec is not None and env.spec.max_episode_steps is not None

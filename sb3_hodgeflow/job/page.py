@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sb3_hodgeflow import __version__
-from sb3_hodgeflow.export._header import title_of
-from sb3_hodgeflow.export._interface import Interface
+from sb3_hodgeflow.common.exporting import interface_of, unheld_wrappers
+from sb3_hodgeflow.export import Interface
 from sb3_hodgeflow.job.outcome import Curve, Outcome
 from sb3_hodgeflow.pages import plot_text, render_page
 from sb3_hodgeflow.plant.signals import Column
@@ -19,7 +19,7 @@ _MOST_PANELS = 8  # Of observations, and again of actions.
 
 
 def render(name: str, model: Any, outcome: Outcome, record: dict[str, Any]) -> str:
-    interface, diagnosis = Interface.of(model), record["diagnosis"]
+    interface, diagnosis = interface_of(model, unheld_wrappers(model)), record["diagnosis"]
     hidden = max(len(interface.observation_columns), len(interface.action_columns)) > _MOST_PANELS
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -69,7 +69,7 @@ def _episode(outcome: Outcome, interface: Interface) -> Figure:
         style = "steps-post" if column in interface.action_columns or column.labels else "default"
         for values, colour, width in zip(series[::-1], (_RIVAL, _AGENT), (2.0, 1.1), strict=True):
             axes.plot([] if values is None else values, color=colour, linewidth=width, drawstyle=style)
-        _tidy(axes).set_title(_short(title_of(column), 80), loc="left", fontsize=10)
+        _tidy(axes).set_title(_short(column.title, 80), loc="left", fontsize=10)
         axes.ticklabel_format(axis="y", useOffset=False)
         if column.is_text and len(column.labels) <= _MOST_PANELS:
             axes.set_yticks(range(len(column.labels)), [_short(label, 20) for label in column.labels])

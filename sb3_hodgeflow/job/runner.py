@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from sb3_hodgeflow._files import atomic_write
 from sb3_hodgeflow.auto import AutoHFPS
+from sb3_hodgeflow.common.exporting import unheld_wrappers
 from sb3_hodgeflow.diagnostics import Report
 from sb3_hodgeflow.job import page
 from sb3_hodgeflow.job.answer import Answer
@@ -44,7 +45,7 @@ def run(job: Job, folder: Path) -> Answer:
             job.train(folder / CHECKPOINT).save(folder / MODEL)
         (folder / CHECKPOINT).unlink(missing_ok=True)
         model = AutoHFPS.load(folder / MODEL, device="cpu")
-        model.export(folder / CONTROLLER)
+        model.export(folder / CONTROLLER, my_wrappers=unheld_wrappers(model))
 
         _say("Evaluating")  # What is judged is the file that will run on the plant.
         outcome = job.evaluate(model, runpy.run_path(str(folder / CONTROLLER))["Controller"]())

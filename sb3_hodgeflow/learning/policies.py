@@ -14,6 +14,7 @@ from torch import nn
 
 from sb3_hodgeflow._checks import check_choice, check_count
 from sb3_hodgeflow._stored import stored
+from sb3_hodgeflow.learning.acting import Acting
 from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.learning.networks import QNetwork
 from sb3_hodgeflow.learning.optimization import make_optimizer
@@ -192,6 +193,9 @@ class QPolicy(DQNPolicy):
         values = state[0].copy()
         self.inputs.remember(values[0], actions)
         return (values,)
+
+    def acting(self) -> Acting:
+        return Acting(self.q_net, self.actions, self.inputs if self.encodes else None)
 
     def _predict(self, obs: Any, deterministic: bool = True) -> th.Tensor:
         if self.encodes:

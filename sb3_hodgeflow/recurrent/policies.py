@@ -1,5 +1,6 @@
 """Policies of the recurrent learners."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import nn
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
 from sb3_hodgeflow._stored import stored
+from sb3_hodgeflow.learning.acting import Acting
 from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.learning.networks import checked
 from sb3_hodgeflow.learning.policies import QPolicy, starting_state
@@ -107,6 +109,14 @@ class MlpLstmPolicy(QPolicy):
         actions = checked(q_values).argmax(dim=1).cpu().numpy() + int(self.action_space.start)
         state = self.remember((hidden.cpu().numpy(), cell.cpu().numpy()), actions)
         return (actions if vectorized else actions.squeeze(0)), state
+
+    def acting(self) -> Acting:
+        def run(network: Any, observations: Any, hidden: th.Tensor, last: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+            h, c = hidden.reshape(-1, 2, *self.state_shape).permute(1, 2, 0, 3)
+            scores, after = network(observations, last, (h, c))
+            return scores, th.stack(after).permute(2, 0, 1, 3).flatten(1)
+
+        return Acting(self.q_net, self.actions, run=run, hidden_width=2 * math.prod(self.state_shape))
 
     def _predict(self, obs: Any, deterministic: bool = True) -> th.Tensor:
         raise TypeError("A recurrent policy needs its state: call predict(observation, state, episode_start)")

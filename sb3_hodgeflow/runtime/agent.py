@@ -9,6 +9,7 @@ import numpy as np
 from sb3_hodgeflow.runtime.memory import Inputs
 from sb3_hodgeflow.runtime.moves import Moves
 from sb3_hodgeflow.runtime.network import Network
+from sb3_hodgeflow.runtime.plant import Plant
 from sb3_hodgeflow.runtime.spaces import DAMAGED, Actions, Observations
 
 
@@ -22,6 +23,7 @@ class Agent:
         middle of the bounds, and the first action of an agent of levels is free
     :param max_move: for each dimension, the most that the action may change in a step
     :param observations: for an agent of moves, the observation before it is extended. The default is a flat one
+    :param plant: the names, ranges and wrappers that controllers and exports put around :meth:`step`
     """
 
     inputs: Inputs
@@ -30,6 +32,7 @@ class Agent:
     start: np.ndarray | None = None
     max_move: np.ndarray | None = None
     observations: Observations | None = None
+    plant: Plant | None = None
 
     @property
     def state_width(self) -> int:
@@ -68,7 +71,7 @@ class Agent:
         inputs, moves, acted = self.inputs, self.moves, self.acted
         starting = states[:, 0] == 0
         features, last = states[:, 1 : 1 + inputs.width], states[:, 1 + inputs.width :]
-        if any_starting := True in starting.tolist():
+        if any_starting := np.count_nonzero(starting):
             last = np.where(starting[:, None], self.starting_actions(rows), last)
         told = np.zeros(len(rows), bool)
         if applied is not None:
@@ -85,8 +88,8 @@ class Agent:
         features = inputs.follow(features, encoded, remembered)
         if any_starting:
             features[starting] = inputs.start(encoded[starting])
-            if moves is None:
-                features[starting & told] += inputs.held(last[starting & told])
+            if moves is None and (taking_over := starting & told).any():
+                features[taking_over] = inputs.at_rest(rows, last)[taking_over, 1 : 1 + inputs.width]
 
         wanted = self._choose(inputs.scale(features))
         actions = wanted if moves is None else acted.fit(last + moves.move(wanted))

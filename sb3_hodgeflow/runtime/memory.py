@@ -119,12 +119,12 @@ class Inputs:
             features[:, self.first :] = encoded
         return features
 
-    def held(self, actions: np.ndarray) -> np.ndarray:
-        """What it adds to the features of :meth:`start` if the plant has long been at rest under these actions."""
-        features, block = np.zeros((len(actions), self.width)), np.zeros((len(actions), self.block_width))
-        block[:, self.observations.width :] = self.actions.encode(actions)
-        features[:, self.observations.width : self.first] = np.tile(block, self.memory.window + len(self.memory.traces))
-        return features
+    def at_rest(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The state of a plant that has long given these flattened observations under these actions."""
+        encoded = self.observations.encode(rows)
+        features, block = self.start(encoded), self.block(encoded, actions, encoded)
+        features[:, encoded.shape[1] : self.first] = np.tile(block, self.memory.window + len(self.memory.traces))
+        return np.column_stack((np.ones(len(rows)), features, actions))
 
     def follow(self, features: np.ndarray, encoded: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """The features one step on, once ``actions`` have led to the encoded observations."""

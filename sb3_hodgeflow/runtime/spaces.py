@@ -59,6 +59,12 @@ class Observations(Columns):
 
     def check(self, observation: Any) -> tuple[np.ndarray, bool]:
         """Flatten one observation or a batch of them, and say whether it was a batch."""
+        rows, batched = self._rows(observation)
+        if not np.isfinite(rows).all():
+            raise ValueError(f"The observation given is not finite (NaN or infinity): {observation}")
+        return rows, batched
+
+    def _rows(self, observation: Any) -> tuple[np.ndarray, bool]:
         plain = None in self.shapes
         if not plain and not (isinstance(observation, Mapping) and self.shapes.keys() <= observation.keys()):
             raise ValueError(f"The observation must be a dictionary with the keys {list(self.shapes)}")
@@ -72,18 +78,15 @@ class Observations(Columns):
             batches.add(0 if given == shape else given[0])
         if len({batch or 1 for batch in batches}) > 1:
             raise ValueError(f"The parts of the observation have different batch sizes: {sorted(batches)}")
-        rows = self.flatten(observation, max(batches) or 1)
-        if not np.isfinite(rows).all():
-            raise ValueError(f"The observation given is not finite (NaN or infinity): {observation}")
-        return rows, max(batches) > 0
+        return self.flatten(observation, max(batches) or 1), max(batches) > 0
 
-    def check_one(self, observation: Any) -> np.ndarray:
-        """Flatten one observation, and refuse a batch."""
+    def one(self, observation: Any) -> np.ndarray:
+        """Flatten one observation, and refuse any other shape."""
         if isinstance(observation, (np.ndarray, np.number, list, int)):  # The usual case, in less time.
             array = np.array(observation, np.float64)
-            if array.shape == self.shapes.get(None) and math.isfinite(sum((row := array.ravel()).tolist())):
-                return row
-        rows, batched = self.check(observation)
+            if array.shape == self.shapes.get(None):
+                return array.ravel()
+        rows, batched = self._rows(observation)
         if batched:
             shapes = " and ".join(map(str, self.shapes.values()))
             raise ValueError(f"A controller takes one observation of shape {shapes}, got a batch of {len(rows)}")

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from sb3_hodgeflow._checks import check_count, check_range
 
 # Larger changes saturate. It is far above anything real, and keeps the observation space bounded.
-_LIMIT = 20.0
+LIMIT = 20.0
 _MAX_VALUES = 10_000_000
 
 
@@ -60,7 +60,7 @@ class ObservationHistory(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._action_centre, self._action_radius = high / 2 + low / 2, high / 2 - low / 2
         self._unbounded_action = continuous_action & ~bounded
 
-        limit = np.full(self.length * self._block_size, _LIMIT)
+        limit = np.full(self.length * self._block_size, LIMIT)
         largest = np.finfo(np.float32).max
         low, high = np.concatenate([frame.low, -limit]), np.concatenate([frame.high, limit])
         self.observation_space = spaces.Box(
@@ -88,7 +88,7 @@ class ObservationHistory(gym.Wrapper, gym.utils.RecordConstructorArgs):
             if self._rewards:
                 parts.append(np.arcsinh([float(reward)]))
             self._window[self._block_size :] = self._window[: -self._block_size]
-            self._window[: self._block_size] = np.maximum(np.minimum(np.concatenate(parts), _LIMIT), -_LIMIT)
+            self._window[: self._block_size] = np.maximum(np.minimum(np.concatenate(parts), LIMIT), -LIMIT)
         return np.concatenate([self._frame, self._window], dtype=np.float32), reward, terminated, truncated, info
 
     def _encode_action(self, action: Any) -> np.ndarray:

@@ -19,8 +19,10 @@ from sb3_hodgeflow import HFPS, Memory
 from sb3_hodgeflow.cli import main
 from sb3_hodgeflow.common import wrapping
 from sb3_hodgeflow.export import _python
+from sb3_hodgeflow.plant.signals import Layout
 from sb3_hodgeflow.runtime.memory import Inputs
 from sb3_hodgeflow.wrappers import ActionGrid, HoldLastAction, NoisyObservation, ObservationHistory
+from tests.export.runners import compiled, exported
 from tests.helpers import Noise, make, set_linear
 
 FIXTURES = Path(__file__).parents[1] / "common" / "fixtures"
@@ -36,11 +38,6 @@ def trained(name, env, **settings):
         for parameter in model.policy.parameters():
             parameter.normal_(0, 0.7 if parameter.ndim > 1 else 0.05)
     return model
-
-
-def exported(model, folder):
-    model.export(folder / "controller.py")
-    return runpy.run_path(str(folder / "controller.py"))["Controller"]()
 
 
 def samples(space, n=40):
@@ -80,10 +77,13 @@ def run_graph(path, episodes):
 )
 def test_the_file_acts_as_the_model_does(name, seen, acted, settings, tmp_path):
     model = trained(name, Noise(seen, acted), **settings)
-    controller, observations = exported(model, tmp_path), samples(seen)
+    controller, in_c, observations = exported(model, tmp_path), compiled(model, tmp_path), samples(seen)
     for _ in range(2):
         actions = [controller(observation) for observation in observations]
         np.testing.assert_array_equal(actions, predictions(model, observations))
+        rows = map(Layout(seen, "observation").flatten, observations)
+        np.testing.assert_array_equal(list(map(in_c, rows)), np.reshape(actions, (len(actions), -1)))
+        in_c.reset()
         assert all(map(acted.contains, actions))
         controller.reset()
 
@@ -99,7 +99,7 @@ def heater(tmp_path_factory):
 def test_the_file_is_the_runtime_under_a_header_and_needs_only_numpy(heater):
     text = (heater / "controller.py").read_text("utf-8")
     assert inspect.getsource(Inputs) in text
-    lines = ["0  temperature [K]: 273.0 to 373.0", "1  set point [K]: 273.0 to 373.0", "0  valve [%]: 0.0 to 100.0"]
+    lines = ["0  temperature [K]: trained on ", "1  set point [K]: trained on 3", "0  valve [%]: 0 to 100"]
     assert all(line in ast.get_docstring(ast.parse(text)) for line in [*lines, sb3_hodgeflow.__version__])
     code = "import sys, controller; print(controller.Controller()([300, 320]).shape, *sys.modules)"
     printed = subprocess.run([sys.executable, "-c", code], cwd=heater, capture_output=True, text=True, check=True)
@@ -128,7 +128,7 @@ def test_an_overridden_action_is_remembered(heater):
 
 def test_names_and_labels_stay_text(tmp_path):
     model = trained("HFPS", Noise(spaces.Box(-2, 2, (3,)), spaces.Discrete(3)))
-    names = ['"""\nraise SystemExit\n"""', "ends in \\", "°C \\N{x} \x00\r\u202e\ud800 {0}"]
+    names = ['"""\nraise SystemExit */*\n"""', "ends in \\", "°C \\N{x} \x00\r\u202e\ud800 {0}"]
     labels = ["'''\"\"\"", "auf\n\\", "{zu}"]
     model._columns = {
         "observations": [{"name": name, "unit": '"', "labels": None} for name in names],
@@ -138,6 +138,8 @@ def test_names_and_labels_stay_text(tmp_path):
     assert [controller.label(index) for index in range(3)] == labels
     header = ast.get_docstring(ast.parse((tmp_path / "controller.py").read_bytes()))
     assert all(text in header for text in ("ends in \\", "raise SystemExit", "2 = '{zu}'", "IS AN INDEX", ".label("))
+    assert controller(dict(zip(names, [1, 0, -1], strict=True))) == controller([1, 0, -1])
+    assert compiled(model, tmp_path, verdict="*/ int broken; /* ??/\n#error \\")([1, 0, -1]) == controller([1, 0, -1])
 
 
 def test_labels_beside_a_continuous_action_are_the_nearest(tmp_path):
@@ -164,6 +166,7 @@ def test_vecnormalize_and_actiongrid_go_into_the_file_after_a_load(tmp_path):
         controller = exported(loaded, tmp_path)
         told = [controller(seen, applied) for seen, applied in zip(observations, [None, *wanted], strict=False)]
         np.testing.assert_array_equal(told, wanted)
+    np.testing.assert_array_equal(list(map(compiled(model, tmp_path), observations, [None, *wanted])), wanted)
 
 
 @pytest.mark.parametrize(
@@ -182,12 +185,37 @@ def test_other_wrappers_are_refused_with_the_way_out(wrap, way_out, tmp_path):
     assert not (tmp_path / "controller.py").exists()
 
 
-def test_an_unknown_wrapper_is_named_and_takes_the_units_away(tmp_path):
+def test_an_unknown_wrapper_is_refused_until_the_user_takes_it_on(tmp_path, capsys):
     env = gym.wrappers.RescaleObservation(gym.make("hodgeflow/Heater-v0"), np.float32(-1), np.float32(1))
-    with pytest.warns(UserWarning, match="RescaleObservation"):
-        make("HFPS", env).export(tmp_path / "controller.py")
+    make("HFPS", env).save(tmp_path / "model.zip")
+    command = ["export", str(tmp_path / "model.zip"), str(tmp_path / "controller.py")]
+    assert main(command) == 2 and "--my-wrappers RescaleObservation" in capsys.readouterr().err
+    assert main([*command, "--my-wrappers", "RescaleObservation", "TimeLimit"]) == 2
+    assert not (tmp_path / "controller.py").exists()
+    assert main([*command, "--my-wrappers", "RescaleObservation"]) == 0
     text = (tmp_path / "controller.py").read_text("utf-8")
-    assert "RescaleObservation" in text and "[K]" not in text
+    assert "YOU MUST APPLY RescaleObservation" in text and "[K]" not in text
+
+
+def rescaled():
+    return gym.wrappers.RescaleAction(gym.make("hodgeflow/Heater-v0"), np.float32(-1), np.float32(1))
+
+
+@pytest.mark.parametrize(("name", "wrap"), [("HFPS", lambda env: env), ("DoubleDQN", lambda env: ActionGrid(env, 7))])
+def test_under_rescaleaction_the_file_gives_the_plants_own_units(name, wrap, tmp_path):
+    trained(name, wrap(rescaled()), **LONG).save(tmp_path / "model.zip")
+    model = getattr(sb3_hodgeflow, name).load(tmp_path / "model.zip")
+    observations = np.random.default_rng(0).uniform(305, 330, (30, 2)).astype(np.float32)
+    own = predictions(model, observations).reshape(-1, 1)
+    wanted = 50 + 50 * own if name == "HFPS" else own * 100 / 6
+    for controller in (exported(model, tmp_path), compiled(model, tmp_path)):
+        np.testing.assert_allclose(list(map(controller, observations, [None, *wanted])), wanted, atol=1e-4)
+    assert "valve [%]: 0 to 100" in (tmp_path / "controller.py").read_text("utf-8")
+
+
+def test_rescaleaction_behind_another_change_of_the_action_is_not_held():
+    env = gym.wrappers.TransformAction(rescaled(), np.negative, None)
+    assert wrapping.describe(DummyVecEnv([lambda: env])).added == ("TransformAction", "RescaleAction")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
@@ -195,6 +223,8 @@ def test_wrappers_in_another_process_are_seen():
     env = SubprocVecEnv([lambda: ActionGrid(gym.make("hodgeflow/Heater-v0"), 3)], start_method="fork")
     with closing(env):
         assert wrapping.describe(env) == wrapping.Wrapping(grid=([[0, 50, 100]], (1,), "float32"))
+    with closing(SubprocVecEnv([rescaled], start_method="fork")) as env:
+        assert wrapping.describe(env).rescale.to_plant(np.array([0.5])) == pytest.approx([75])
 
 
 def test_a_registered_task_keeps_its_own_actions(tmp_path):
@@ -219,7 +249,7 @@ def test_a_file_that_differs_from_the_model_is_not_put_in_place(tmp_path, monkey
     model = trained("HFPS", Noise(), **LONG)
     exported(model, tmp_path)
     before, build = (tmp_path / "controller.py").read_bytes(), _python.build
-    monkeypatch.setattr(_python, "build", lambda *args: build(*args).replace(b"traces=(4, 16)", b"traces=(4, 8)"))
+    monkeypatch.setattr(_python, "build", lambda *args: build(*args).replace(b"traces=[4, 16]", b"traces=[4, 8]"))
     with pytest.raises(ValueError, match="differs from the model"):
         model.export(tmp_path / "controller.py")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
@@ -232,13 +262,30 @@ def test_a_tie_between_two_actions_is_no_difference(tmp_path, monkeypatch):
     assert exported(model, tmp_path)([0, 0, 0]) == 0
 
 
+@pytest.mark.parametrize("name", ["controller.py", "controller.c", "controller.h"])
+def test_only_an_unchanged_export_is_overwritten(name, tmp_path):
+    model, path = make("HFPS"), tmp_path / name
+    target = path.with_suffix(".c") if name.endswith(".h") else path
+    model.export(target)
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    model.export(target, verdict="the second")
+    assert b"the second" in path.read_bytes()
+    for content in (path.read_bytes() + b"\n", b"GAIN = 3.7\n"):
+        path.write_bytes(content)
+        before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+        with pytest.raises(FileExistsError, match=f"{name} is not an unchanged export"):
+            model.export(target)
+        assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
 def test_mistakes_name_the_way_out(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("plant.py").write_text("import gymnasium\n")
     make("HFPS").save("model.zip")
     for model, file, words in [
         ("model.zip", "plant.py", "another name"),
-        ("model.zip", "controller.txt", ".py or .onnx"),
+        ("model.zip", "controller.txt", ".py, .c or .onnx"),
+        ("model.zip", "3 way.c", "a letter from A to Z"),
         ("missing.zip", "controller.py", "no file"),
         ("plant.py", "controller.py", "not a saved model"),
         (FIXTURES / "DRQN-1.zip", "controller.py", "Export it to .onnx"),

@@ -72,8 +72,7 @@ def test_the_controller_takes_raw_observations_under_vec_normalize(name):
     for key, parameter in model.policy.named_parameters():
         parameter.data *= "weight" in key  # The biases would decide the action.
     np.testing.assert_equal(list(map(model.controller(), STREAM)), predictions(model, env.normalize_obs(STREAM)))
-    with pytest.raises(ValueError, match="trained under VecNormalize"):
-        reload(model).controller()
+    assert list(map(reload(model).controller(), STREAM)) == list(map(model.controller(), STREAM))
 
 
 @pytest.mark.parametrize("activation", [th.nn.ReLU, th.nn.ELU], ids=["numpy", "torch"])
@@ -87,7 +86,7 @@ def test_applied_replaces_the_last_action(activation):
     controller = model.controller()
     assert [controller(np.zeros(3), applied) for applied in (None, None, None, 1, None, 2, 3)] == [1, 2, 3, 2, 3, 3, 1]
     controller.reset()
-    assert controller(np.zeros(3), applied=2) == 1  # That was in the last episode.
+    assert controller(np.zeros(3), applied=2) == 3  # That was in the last episode.
     for observation, applied in [
         ([0, np.nan, 0], None),
         ([0], None),

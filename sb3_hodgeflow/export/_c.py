@@ -1,0 +1,184 @@
+"""A controller as C99: the agent's numbers as tables, for the loops in ``templates/``, and test vectors."""
+
+import math
+import re
+import textwrap
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sb3_hodgeflow.export._check import chose_in_a_tie, episodes, tolerance
+from sb3_hodgeflow.export._header import header
+from sb3_hodgeflow.export.interface import Trained
+from sb3_hodgeflow.plant.signals import Layout
+from sb3_hodgeflow.runtime import Agent, Network, NumpyController
+from sb3_hodgeflow.runtime.network import LAYER_NORM_EPSILON
+from sb3_hodgeflow.runtime.plant import Grid, Rescale
+from sb3_hodgeflow.runtime.signals import FAULT_CODES, Signals
+from sb3_hodgeflow.runtime.spaces import Columns
+
+_USAGE = """
+It is C99, needs only math.h, and computes in float. Observations and actions are flat arrays in the order above.
+
+    {name}_state state;
+    {name}_reset(&state);
+    int status = {name}_step(&state, observation, applied, action);
+
+Call {name}_reset before it takes over, and {name}_step once a step. applied is where the action really stands,
+or NULL. The controller takes over from there, and follows it in manual mode. The status is one of:
+
+    {NAME}_OK: it acted.
+    {NAME}_OUTSIDE: it acted, but an input is outside the range that training covered.
+    {NAME}_BAD_READING: it held its last action, or the starting one. The next good reading carries on.
+
+To check your build, compile with -D{NAME}_SELF_TEST and call {name}_self_test(), which returns how many of its
+test vectors fail. -D{NAME}_SELF_TEST_MAIN adds a main() that does so.
+"""
+_FLOAT_MAX = 3e38
+_STEPS = 16  # Of each episode of test vectors.
+_CLEAR_CHOICE = 1e-2  # Test vectors leave out the steps whose two best scores are closer than this.
+_OK, _OUTSIDE, _BAD_READING = range(3)
+
+
+def build(trained: Trained, agent: Agent, stem: str) -> list[bytes]:
+    """The ``.c`` file and the ``.h`` file."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.\- ]*", stem):
+        raise ValueError(
+            f"C's names will start with the file's, {stem!r}: use a letter from A to Z, and then letters, digits or _"
+        )
+    name, interface, inputs, moves = re.sub(r"\W", "_", stem), trained.interface, agent.inputs, agent.moves
+    plant, normalizer, acted, choices = interface.plant, interface.plant.normalizer, agent.acted, inputs.actions
+    centre = plant.readings.centre if normalizer is None else normalizer(plant.readings.centre)
+    centre = centre.astype(np.float32).astype(np.float64)
+    values = choices.values.T.astype(np.float64)
+    values = values if moves is None else moves.move(values)
+    context = {
+        "name": name,
+        "NAME": name.upper(),
+        "stem": stem,
+        "comment": _comment(header(trained, _USAGE.format(name=name, NAME=name.upper()))),
+        "sample_time": interface.sample_time,
+        "n_observations": len(interface.observation_columns),
+        "n_actions": len(interface.action_columns),
+        "fault_codes": FAULT_CODES,
+        "reading_ranges": _ranges(plant.readings, interface.observations),
+        "action_ranges": _ranges(plant.actions, acted if plant.outlet is None else None),
+        "normalizer": normalizer and _scales(normalizer.mean, 1 / normalizer.deviation, normalizer.limit),
+        "grid": plant.outlet if isinstance(plant.outlet, Grid) else None,
+        "rescale": plant.outlet if isinstance(plant.outlet, Rescale) else None,
+        "inputs": inputs,
+        "moves": moves,
+        "acted": acted,
+        "low": _not_beyond(acted.low, -1),
+        "high": _not_beyond(acted.high, 1),
+        "max_move": None if agent.max_move is None else _not_beyond(agent.max_move, 1),
+        "rounding": np.maximum(acted.rounding, np.spacing(np.maximum(-acted.low, acted.high).astype(np.float32))),
+        "resting": interface.resting,
+        "centre": centre,
+        "start": None if agent.start is None else _about(centre, agent.start),
+        "errors": _about(centre, moves.errors) if moves is not None and len(moves.errors) else None,
+        "scales": _scales(inputs.mean, inputs.factor, inputs.limit) if _is_scaled(agent) else None,
+        "layers": _layers(agent.network),
+        "layer_norm_epsilon": LAYER_NORM_EPSILON if agent.network.layer_norm else None,
+        "values": np.concatenate([values[:count, i] for i, count in enumerate(choices.levels)]),
+        "vectors": _vectors(trained, agent),
+        "tolerance": tolerance(interface),
+    }
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters.update(float=_float, floats=_floats, integers=_integers, asinh=math.asinh)
+    return [templates.get_template(f"controller.{kind}.j2").render(context).encode() for kind in "ch"]
+
+
+def _comment(text: str) -> str:
+    """Nothing in it may end the comment, begin another, or be a trigraph."""
+    text = re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", text)
+    return "/*\n" + "".join(f" * {line}".rstrip() + "\n" for line in text.splitlines()) + " */"
+
+
+def _float(value: float) -> str:
+    single = np.float32(np.clip(value, -_FLOAT_MAX, _FLOAT_MAX))
+    return f"{single if abs(single) >= np.finfo(np.float32).tiny else 0.0!s}f"
+
+
+def _floats(values: Any) -> str:
+    """The initialiser of an array, with any number of axes."""
+    if np.ndim(values) > 1:
+        return "{\n" + "".join(textwrap.indent(_floats(row), "    ") + ",\n" for row in values) + "}"
+    return textwrap.fill(f"{{{', '.join(map(_float, values))}}}", 100, subsequent_indent=" ", break_on_hyphens=False)
+
+
+def _integers(values: Any) -> str:
+    return textwrap.fill(f"{{{', '.join(str(int(value)) for value in values)}}}", 100, subsequent_indent=" ")
+
+
+def _not_beyond(bounds: np.ndarray, side: int) -> np.ndarray:
+    """Upper bounds (``side`` 1) or lower bounds (−1) in float32, rounded inwards."""
+    singles = np.clip(bounds, -_FLOAT_MAX, _FLOAT_MAX).astype(np.float32)
+    return np.where(side * (singles - bounds) > 0, np.nextafter(singles, np.float32(-side * np.inf)), singles)
+
+
+def _ranges(known: Signals, columns: Columns | None) -> np.ndarray:
+    """The rows of the templates' ``range``. A discrete value must be one of its symbols."""
+    floor, ceiling, is_symbol = known.floor, known.ceiling, np.zeros(len(known.floor), bool)
+    if columns is not None:
+        is_symbol = columns.symbols > 0
+        floor = np.where(is_symbol, columns.starts, floor)
+        ceiling = np.where(is_symbol, columns.starts + columns.symbols - 1, ceiling)
+    return np.column_stack((floor, ceiling, known.coded_below, *known.covered, is_symbol))
+
+
+def _is_scaled(agent: Agent) -> bool:
+    inputs = agent.inputs
+    return bool(inputs.mean.any() or (inputs.factor != 1).any() or np.isfinite(inputs.limit).any())
+
+
+def _scales(mean: np.ndarray, factor: np.ndarray, limit: np.ndarray) -> list[Any]:
+    """The rows of the templates' ``scale``. The mean is two floats, so that a large offset costs no precision."""
+    single = mean.astype(np.float32)
+    return np.column_stack((single, mean - single, factor, limit)).tolist()
+
+
+def _about(centre: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """The same affine functions, of the distance from ``centre``. In float, large terms must not be left to cancel."""
+    return np.column_stack((table[:, :-1], table[:, :-1] @ centre + table[:, -1]))
+
+
+def _layers(network: Network) -> list[dict[str, Any]]:
+    """The weights have a row for each input, so that the loop over the outputs can be vectorised."""
+    weights, biases, skipped = list(network.weights), list(network.biases), int(network.dueling)
+    weights[-1], biases[-1] = weights[-1][skipped:], biases[-1][skipped:]
+    layers = zip(weights, biases, [*network.activations, None], strict=True)
+    return [{"weights": weight.T, "biases": bias, "activation": activation} for weight, bias, activation in layers]
+
+
+def _vectors(trained: Trained, agent: Agent) -> list[dict[str, Any]]:
+    """Calls of the Python controller: from a reset, with and without ``applied``, and through a bad reading."""
+    interface, controller, rng = trained.interface, NumpyController(agent), np.random.default_rng(0)
+    seen, acted = Layout(interface.observation_space, "observation"), Layout(interface.action_space, "action")
+    vectors: list[dict[str, Any]] = []
+    for number, episode in enumerate(episodes(trained, _STEPS)):
+        controller.reset()
+        n_calls = 0
+        for row in episode.astype(np.float32).astype(np.float64):
+            applied = rng.uniform(acted.low, acted.high).astype(np.float32)
+            applied = np.where(acted.whole, applied.round(), applied)
+            told, before = (number + n_calls) % 2 == 1, controller.state.copy()
+            action = np.ravel(controller(seen.unflatten(row), applied if told else None))
+            if chose_in_a_tie(agent, controller.state, _CLEAR_CHOICE):
+                controller.state = before
+                continue
+            status = _OUTSIDE if controller.outside else _OK
+            call = {"reset": n_calls == 0, "told": told, "status": status, "applied": applied, "action": action}
+            vectors.append({**call, "observation": row})
+            n_calls += 1
+            if n_calls == 3:
+                bad = {"reset": False, "told": False, "status": _BAD_READING, "observation": np.r_[1e30, row[1:]]}
+                vectors.append({**call, **bad})
+    return vectors
