@@ -16,7 +16,7 @@ from sb3_hodgeflow.plant.signals import Layout
 
 #: A value is absurd if it lies this many times the reading's largest size beyond the trained range.
 _REACH = 10.0
-#: The least size that is assumed of a reading, or a set point, that never moved.
+#: The least size that is assumed of a reading and its set point, if one of them never moved.
 _SIZE_IF_CONSTANT = 50.0
 #: Whatever the reading, a larger value would overflow a network.
 LARGEST = 1e20
@@ -124,13 +124,11 @@ def ranges(layout: Layout, coverage: Coverage | None = None, pairs: Sequence[Pai
     declared_low = np.where(layout.low > -LARGEST, layout.low, -np.inf)
     declared_high = np.where(layout.high < LARGEST, layout.high, np.inf)
     low, high = (declared_low, declared_high) if coverage is None else (coverage.low, coverage.high)
-    sizes = np.maximum(np.abs(low), np.abs(high))
-    sizes = np.where(low == high, np.maximum(sizes, _SIZE_IF_CONSTANT), sizes)
-    always_zero = (low == 0) & (high == 0)
+    largest, never_moved = np.maximum(np.abs(low), np.abs(high)), low == high
+    sizes = np.where(never_moved, np.inf, largest)  # Nothing tells how far such a reading may go.
     for reading, set_point, value in pairs:  # Each may go wherever the other may.
         both = [reading] if set_point is None else [reading, set_point]
-        sizes[both], always_zero[both] = max(*sizes[both], abs(value)), False
-    sizes[always_zero] = np.inf  # Nothing tells the size of a reading that was always zero.
+        sizes[both] = max(*largest[both], abs(value), _SIZE_IF_CONSTANT * never_moved[both].any())
     floor = np.minimum(low - _REACH * sizes, np.where(np.isfinite(declared_low), declared_low, np.inf))
     ceiling = np.maximum(high + _REACH * sizes, np.where(np.isfinite(declared_high), declared_high, -np.inf))
     return low, high, np.maximum(floor, -LARGEST), np.minimum(ceiling, LARGEST)

@@ -96,7 +96,7 @@ def test_applied_replaces_the_last_action(activation):
     ]:
         with pytest.raises(ValueError):
             controller(observation, applied)
-    assert controller(np.zeros(3)) == 2
+    assert controller(np.zeros(3)) == 1
 
 
 @pytest.mark.parametrize("name", FEEDFORWARD)
