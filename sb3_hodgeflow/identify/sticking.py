@@ -1,0 +1,55 @@
+"""Whether a valve sticks: it stays where it is until the controller has pulled far enough, and then slips."""
+
+import numpy as np
+
+from sb3_hodgeflow.identify.squares import unexplained
+from sb3_hodgeflow.identify.tape import Tape
+from sb3_hodgeflow.plant.objective import Goal
+
+_MOST_ROWS, _LAGS = 6000, np.arange(13)
+# The bands that are tried, in standard deviations of the action.
+_BANDS = np.geomspace(0.05, 3.5, 32)
+# A sticking valve must explain this share more of a reading's changes, and this much more than chance does.
+_BETTER, _LOG_LIKELIHOOD = 0.05, 40.0
+_RAMP_STEPS, _RAMP_SHARE = 30, 0.5
+
+
+def sticking_band(tape: Tape, valve: int, readings: np.ndarray) -> float | None:
+    """How far the action moves before the valve follows, if the readings answer better to such a valve than to it."""
+    size = min(len(tape), _MOST_ROWS)
+    lags = _LAGS[: max(min(size // 50, tape.usual_length // 4), 2)]
+    rows = np.flatnonzero(tape.known[:size] & (tape.age[:size] >= 2 * lags[-1]))
+    if len(rows) < 10 * len(lags):
+        return None
+    asked = (tape.values[:size, valve] - tape.mean[valve]) / tape.scale[valve]
+    # A valve slips all the way to what is asked, or half of the way.
+    bands, short = np.append(0.0, np.tile(_BANDS, 2)), np.append(0.0, np.outer((0.0, 0.5), _BANDS))
+    positions, position = np.empty((size, len(bands))), np.zeros(len(bands))
+    for step, (value, age) in enumerate(zip(asked.tolist(), tape.age[:size].tolist(), strict=True)):
+        pull = value - position
+        slips = (np.abs(pull) > bands) | (age == 0)
+        positions[step] = position = np.where(slips, value - np.sign(pull) * short, position)
+
+    given = tape.lagged(rows, lags, np.concatenate((readings, tape.valves[tape.valves != valve])))
+    past = positions[rows[:, None] - lags].reshape(len(rows), -1)
+    left = unexplained(given, np.hstack((tape.after[np.ix_(rows, readings)] / tape.scale[readings], past)))
+    targets, past = left[:, : len(readings)], left[:, len(readings) :].reshape(len(rows), len(lags), -1)
+    errors = np.array([unexplained(past[..., i], targets).var(axis=0) for i in range(len(bands))]) + 1e-12
+    gains = (1 - errors / errors[0]).max(axis=1)
+    if gains.max() < max(_BETTER, 2 * _LOG_LIKELIHOOD / len(rows)):
+        return None
+    return float(bands[gains.argmax()] * tape.scale[valve])
+
+
+def ramps_in_vain(tape: Tape, goal: Goal, valve: int) -> bool:
+    """Whether the action once ran one way over half of its range, while every error stayed as large as it was."""
+    action, errors = tape.values[:, valve], goal.errors(tape.before)
+    moved = np.flatnonzero(np.diff(action)) + 1
+    directions = np.sign(action[moved] - action[moved - 1])
+    turns = np.unique([0, *moved[1:][np.diff(directions) != 0], *np.flatnonzero(tape.age == 0), len(tape)])
+    for start, stop in zip(turns[:-1], turns[1:], strict=True):
+        if stop - start >= _RAMP_STEPS and np.ptp(action[start:stop]) >= _RAMP_SHARE * np.ptp(action):
+            early, *_, late = (np.abs(part.mean(axis=0)) for part in np.array_split(errors[start:stop], 3))
+            if (late >= 0.8 * early).all() and not tape.manual[start:stop].any():
+                return True
+    return False

@@ -1,0 +1,126 @@
+"""The fitted plant as an engineer describes one: gains, lags and dead times."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_hodgeflow._text import printable
+from sb3_hodgeflow.identify.ensemble import Ensemble
+from sb3_hodgeflow.identify.tape import Tape
+from sb3_hodgeflow.plant import Log
+
+#: The length of the step responses. One that is still far from settled after them counts as integrating.
+N_STEPS = 1000
+_RAMP_STEPS = 20
+
+
+class Figure(NamedTuple):
+    """The median over the ensemble's members, and their standard deviation."""
+
+    value: float
+    spread: float
+
+    def __str__(self) -> str:
+        value, spread = (np.format_float_positional(x, digits, False, False, "-") for x, digits in zip(self, (3, 2), strict=True))  # fmt: skip
+        return f"{value} ± {spread}"
+
+
+class Response(NamedTuple):
+    """How a ``reading`` answers a step in an action or a measured disturbance, near the middle of the log's range.
+
+    The lag and the dead time are those of the first-order response that passes 28% and 63% at the same times.
+
+    :param gain: in the reading's unit for each unit of the ``cause``. If it is ``integrating``, that for each second
+    :param lag: in seconds, like ``dead_time``, or in steps if the log has no sample time. Infinite if it integrates
+    """
+
+    reading: str
+    cause: str
+    gain: Figure
+    lag: Figure
+    dead_time: Figure
+    integrating: bool
+    unit: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """What the simulator found. It prints as a table.
+
+    :param errors: for each reading, the best model's root mean square error over ``n_steps`` held-out steps
+    :param models: a description of each model of the ensemble, best first
+    :param dead_steps: for each action, its dead time in steps to the reading that it moves most
+    :param response_steps: the longest lag and dead time together of those responses, in steps
+    """
+
+    responses: tuple[Response, ...]
+    errors: dict[str, float]
+    n_steps: int
+    models: tuple[str, ...]
+    sample_time: float | None
+    dead_steps: np.ndarray
+    response_steps: float
+
+    @property
+    def table(self) -> list[tuple[str, ...]]:
+        """The heading, and a row for each response."""
+        time = "s" if self.sample_time else "steps"
+        rows: list[tuple[str, ...]] = [("reading", "answers to", "gain", f"lag [{time}]", f"dead time [{time}]")]
+        for reading, cause, gain, lag, dead_time, integrating, unit in self.responses:
+            rows.append((reading, cause, f"{gain} {unit}".strip(), "integrates" if integrating else str(lag), str(dead_time)))  # fmt: skip
+        return rows
+
+    def __repr__(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in self.table]
+        lines += [f"Held-out error of {name} over {self.n_steps} steps: {size:.3g}" for name, size in self.errors.items()]
+        return "\n".join(map(printable, [*lines, f"Models: {'; '.join(self.models)}"]))
+
+
+def summarise(
+    log: Log, tape: Tape, readings: np.ndarray, causes: np.ndarray, responses: np.ndarray, ensemble: Ensemble
+) -> Fit:
+    """``responses`` is (members, causes, N_STEPS + 1, readings): the answers to a step of one unit."""
+    columns, second = (*log.observation_columns, *log.action_columns), log.sample_time or 1.0
+    found, dead_steps, longest = [], np.zeros(tape.actions.shape[1]), 1.0
+    for i, cause in enumerate(causes):
+        curves = responses[:, i].transpose(2, 0, 1)
+        strongest = np.argmax(np.abs(curves[..., :100]).mean(axis=(1, 2)) / tape.scale[readings]) if len(readings) else 0
+        for j, reading in enumerate(readings):
+            gains, lags, dead_times = np.transpose([_first_order(curve) for curve in curves[j]])
+            if integrating := bool(np.median(lags) > N_STEPS / 3):
+                gains, dead_times = np.transpose([_ramp(curve, ensemble.memory) for curve in curves[j]])
+            if j == strongest and cause >= tape.width:
+                dead_steps[cause - tape.width] = np.median(dead_times)
+                longest = max(longest, np.median(dead_times) * 5 if integrating else np.median(dead_times + lags))
+            units = [columns[reading].unit, columns[cause].unit]
+            per_time = ["s" if log.sample_time else "step"] * integrating
+            unit = " per ".join([name or "unit" for name in units] + per_time) if any(units) or integrating else ""
+            gain = _figure(gains / second if integrating else gains)
+            lag = Figure(np.inf, 0.0) if integrating else _figure(lags * second)
+            names = columns[reading].name, columns[cause].name
+            found.append(Response(*names, gain, lag, _figure(dead_times * second), integrating, unit))
+    errors = {columns[i].name: float(size) for i, size in zip(readings, ensemble.errors[0], strict=True)}
+    names_of_models = tuple(model.name for model in ensemble.models)
+    return Fit(tuple(found), errors, ensemble.n_steps, names_of_models, log.sample_time, dead_steps, float(longest))
+
+
+def _figure(values: np.ndarray) -> Figure:
+    return Figure(float(np.median(values)), float(values.std(ddof=1)))
+
+
+def _first_order(curve: np.ndarray) -> tuple[float, float, float]:
+    """The gain, the lag and the dead time, in steps, by Smith's two points."""
+    if not curve[-1]:
+        return 0.0, 0.0, 0.0
+    reached = np.maximum.accumulate(curve / curve[-1])
+    early, late = (np.interp(share, reached, np.arange(len(curve))) for share in -np.expm1([-1 / 3, -1]))
+    lag = 1.5 * (late - early)
+    return curve[-1] / -np.expm1(-N_STEPS / max(lag, 1.0)), lag, max(late - lag, 0.0)
+
+
+def _ramp(curve: np.ndarray, settled: int) -> tuple[float, float]:
+    """The slope and the dead time of a response that keeps rising."""
+    slope = (curve[settled + _RAMP_STEPS] - curve[settled]) / _RAMP_STEPS
+    return slope, float(np.clip(settled - curve[settled] / (slope or 1.0), 0, settled))
