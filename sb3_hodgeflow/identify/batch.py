@@ -131,9 +131,12 @@ class FittedPlant:
 
     def at_rest(self, n_episodes: int, n_steps: int) -> Scenes:
         """The plant on its set points, in the middle of the log's range, with no noise and no disturbance."""
-        tape, rest = self.tape, np.median(self.tape.values, axis=0)
+        tape, rest = self.tape, self.tape.rest.copy()
         for reading, set_point, value in self.goal.pairs:
-            rest[reading] = value if set_point is None else rest[set_point]
+            if set_point is None:
+                rest[reading] = value
+            else:
+                rest[set_point] = rest[reading]
         trace = np.tile(rest, (n_episodes, self._past + n_steps + 1, 1))
         drift = np.array([structure.read(trace[:1], self._past) @ w for _, structure, w in self.ensemble.members])
         shocks = np.broadcast_to(-drift[:, None], (MEMBERS, n_episodes, n_steps, drift.shape[2]))
@@ -159,7 +162,9 @@ class FittedPlant:
         :param load: one for each action, which is added to it on its way to the plant
         """
         scenes = self.at_rest(np.broadcast(gain, dead_time).size, n_steps)
-        for (_, column, _), size in zip(self.goal.pairs, () if set_point_step is None else set_point_step, strict=False):
+        for (_, column, _), size in zip(
+            self.goal.pairs, () if set_point_step is None else set_point_step, strict=False
+        ):
             if column is not None:
                 scenes.trace[:, self._past + 1 :, column] += size
         if load is not None:
@@ -252,7 +257,11 @@ class FittedPlant:
     def _hazard(self) -> payoff.Hazard | None:
         if not self.tape.terminated.any():
             return None
-        after, rows, (_, structure, weights) = self.tape.after.copy(), np.flatnonzero(~self.tape.known), self.ensemble.models[0]  # fmt: skip
+        after, rows, (_, structure, weights) = (
+            self.tape.after.copy(),
+            np.flatnonzero(~self.tape.known),
+            self.ensemble.models[0],
+        )
         if len(rows):
             after[np.ix_(rows, self.roles.responding)] += structure.on(self.tape, rows) @ weights
         return payoff.Hazard(self.tape, self.roles.responding, after)
@@ -305,7 +314,9 @@ class FittedPlant:
 
         def miss(rival: Rival) -> float:
             actions = self.play(rival, self.scenes, members=[0], lead_in=self._lead_in).actions[0]
-            return float((np.abs(actions - self.logged.actions[0]) * automatic / self.tape.scale[self.tape.width :]).mean())
+            return float(
+                (np.abs(actions - self.logged.actions[0]) * automatic / self.tape.scale[self.tape.width :]).mean()
+            )
 
         return min(self._rival.variants(), key=miss)
 

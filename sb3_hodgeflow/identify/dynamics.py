@@ -14,8 +14,8 @@ from sb3_hodgeflow.identify.squares import Products
 from sb3_hodgeflow.identify.tape import Tape
 
 _CURVES, _GATE_OFFSETS, _MOST_SCHEDULING = 96, (-0.8, 0.8), 4
-# The ridge of linear and of other features, in rows.
-_LINEAR_DOUBT, _CURVED_DOUBT = 0.1, 30.0
+# The ridge of linear features, in rows.
+_LINEAR_DOUBT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +84,20 @@ class Model(NamedTuple):
     weights: np.ndarray
 
 
+class Form(NamedTuple):
+    """Which of a structure's features a model uses.
+
+    :param levels: whether levels enter, so that the plant has a resting point. With changes alone, disturbances may
+        drift
+    :param mediated: whether the judged readings may depend on the other responding ones
+    :param doubt: the ridge of the features that are not linear, in rows
+    """
+
+    levels: bool
+    mediated: bool
+    doubt: float
+
+
 class Fitter:
     """Fits the models of one structure, to any weighting of the tape's blocks.
 
@@ -97,22 +111,16 @@ class Fitter:
         root = np.sqrt(trust[rows, None])
         self._products = Products(root * structure.on(tape, rows), root * changes, tape.block[rows])
 
-    def weights(self, shares: np.ndarray, levels: bool, mediated: bool) -> np.ndarray:
-        """Fit one model.
-
-        :param levels: whether levels enter, so that the plant has a resting point. With changes alone, disturbances
-            may drift
-        :param mediated: whether the judged readings may depend on the other responding ones
-        """
+    def weights(self, shares: np.ndarray, form: Form) -> np.ndarray:
         structure, roles = self.structure, self._roles
         n_signals, n_linear = len(structure.signals), len(structure.mix)
         used = np.ones((n_linear, len(roles.responding)), bool)
-        if not levels:
+        if not form.levels:
             used[:n_signals] = used[-1] = False
-        if not mediated:
+        if not form.mediated:
             between = np.isin(structure.signals, roles.responding) & ~np.isin(structure.signals, roles.judged)
             used[np.flatnonzero(np.tile(between, len(structure.lags))), : len(roles.judged)] = False
         used = np.resize(used, (structure.n_features, used.shape[1]))
         used[n_linear:] |= structure.kind == "curved"
-        doubt = np.where(np.arange(len(used)) < n_linear, _LINEAR_DOUBT, _CURVED_DOUBT)
+        doubt = np.where(np.arange(len(used)) < n_linear, _LINEAR_DOUBT, form.doubt)
         return self._products.solve(shares, used, doubt)

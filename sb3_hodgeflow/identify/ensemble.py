@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_hodgeflow.identify.dynamics import Fitter, Model, Structure
+from sb3_hodgeflow.identify.dynamics import Fitter, Form, Model, Structure
 from sb3_hodgeflow.identify.feedback import DEPTH, Rival, at_a_bound, by_hand
 from sb3_hodgeflow.identify.roles import Roles, saturation
 from sb3_hodgeflow.identify.squares import FOLDS, fold_shares, resampled_shares, unexplained
@@ -24,12 +24,17 @@ _LAGS = [np.arange(n + 1) for n in (0, 1, 2, 4, 8, 16, 32)] + [
     for longest, count in ((12, 6), (24, 10), (64, 18), (160, 28))
 ]
 _MOST_FEATURES, _ROWS_PER_FEATURE = 320, 6
-_MOST_WINDOWS, _LONGEST_WINDOW, _FIRST_AGE = 120, 100, 4
-_MOST_KEPT, _MOST_OF_A_KIND = 4, 2
+_MOST_WINDOWS, _LONGEST_WINDOW, _FIRST_AGE = 120, 100, 16
+_DOUBTS = (20.0, 500.0)
+_MOST_NEAR, _MOST_KEPT, _MOST_OF_A_KIND = 16, 4, 2
 # If so many of the best models fail under the user's controller, one that passes does so by luck.
 _TRIES = 3
 # A model is kept if its squared error exceeds the best one's by at most this share, or by no more than chance.
 _CLOSE = 0.15
+# A model that is not linear extrapolates less well, so it must be this much better to rank above one that is.
+_HANDICAP = 0.03
+# Errors well below this many standard deviations of a reading are as good as none.
+_EXACT = 0.005
 # A simulated reading stays within this many standard deviations, so that a run that diverges does not overflow.
 _FARTHEST = 100.0
 # A one-step error beyond this many times the usual one counts as if it were that large.
@@ -57,22 +62,25 @@ class Ensemble(NamedTuple):
 
 class _Candidate(NamedTuple):
     fitter: Fitter
-    levels: bool
-    mediated: bool
+    form: Form
     squares: np.ndarray  # (windows, judged readings): mean squared errors, in variances
 
     @property
+    def is_linear(self) -> bool:
+        return self.fitter.structure.kind == "linear"
+
+    @property
     def score(self) -> float:
-        return float(self.squares.mean())
+        return float(self.squares.mean() + _EXACT**2) * (1 if self.is_linear else 1 + _HANDICAP)
 
     @property
     def kind(self) -> str:
-        return f"{self.fitter.structure.kind}, in {'levels' if self.levels else 'changes'}"
+        return f"{self.fitter.structure.kind}, in {'levels' if self.form.levels else 'changes'}"
 
     def model(self, shares: np.ndarray) -> Model:
         structure = self.fitter.structure
         name = f"{self.kind}, of the last {structure.lags[-1] + 1} steps"
-        return Model(name, structure, self.fitter.weights(shares, self.levels, self.mediated))
+        return Model(name, structure, self.fitter.weights(shares, self.form))
 
 
 def fit_ensemble(tape: Tape, roles: Roles, rival: Rival) -> Ensemble:
@@ -90,7 +98,7 @@ def fit_ensemble(tape: Tape, roles: Roles, rival: Rival) -> Ensemble:
     found += _candidates("scheduled", shorter, trial, trust, most=3)
     found += _candidates("curved", shorter[:5], trial, trust, most=2)
 
-    kept = _best_unlike(found, trial)
+    kept = _best_unlike(_stable_first(found, trial), trial)
     members = zip(itertools.cycle(kept), resampled_shares(MEMBERS), strict=False)
     return Ensemble(
         tuple(candidate.model(np.ones(BLOCKS)) for candidate in kept),
@@ -129,21 +137,27 @@ def _candidates(
     if most and len(allowed) > most:
         allowed.sort(key=lambda structure: structure.lags[-1])
         allowed = [allowed[i] for i in np.linspace(1, len(allowed) - 1, most).round().astype(int)]
-    has_mediators = bool(np.setdiff1d(roles.causes, roles.judged).size)
+    has_mediators = bool(np.setdiff1d(roles.causes, roles.judged).size) and kind != "curved"
     for structure in allowed:
-        fitter = Fitter(structure, tape, roles, trust)
-        for levels, mediated in itertools.product((True, False), (True, False)):
-            if (levels or (len(structure.lags) > 1 and kind != "curved")) and (
-                mediated or (has_mediators and kind != "curved")
-            ):
-                weights = np.array([fitter.weights(shares, levels, mediated) for shares in fold_shares()])
-                yield _Candidate(fitter, levels, mediated, trial.squared_errors(structure, weights))
+        fitter, has_changes = Fitter(structure, tape, roles, trust), len(structure.lags) > 1 and kind != "curved"
+        options = (True, False)[: 1 + has_changes], (True, False)[: 1 + has_mediators], _DOUBTS[: 1 + (kind != "linear")]
+        for form in itertools.starmap(Form, itertools.product(*options)):
+            weights = np.array([fitter.weights(shares, form) for shares in fold_shares()])
+            yield _Candidate(fitter, form, trial.squared_errors(structure, weights))
+
+
+def _stable_first(candidates: list[_Candidate], trial: "_Trial") -> list[_Candidate]:
+    """Best first. Few plants run away by themselves, so a model that does is left out if others fit nearly as well."""
+    ranked = sorted(candidates, key=lambda candidate: candidate.score)
+    near = [other for rank, other in enumerate(ranked[:_MOST_NEAR]) if other.score <= 2 * ranked[0].score or rank < 4]
+    stable = [other for other in near if not trial.runs_away(other.model(np.ones(BLOCKS)))]
+    return stable if stable and stable[0].score <= 2 * ranked[0].score else ranked
 
 
 def _best_unlike(candidates: list[_Candidate], trial: "_Trial") -> list[_Candidate]:
     """Those close to the best, of as many kinds as can be. The best of another kind is kept even if it is not close."""
     kept: list[_Candidate] = []
-    for rank, candidate in enumerate(sorted(candidates, key=lambda candidate: candidate.score)):
+    for rank, candidate in enumerate(candidates):
         if rank == _TRIES and not kept:
             break
         excess = (candidate.squares - (kept or [candidate])[0].squares).mean(axis=1)
@@ -161,10 +175,12 @@ class _Trial:
 
     def __init__(self, tape: Tape, roles: Roles, rival: Rival) -> None:
         self.tape, self.roles, self._rival = tape, roles, rival
-        first = min(_FIRST_AGE, tape.usual_length // 8)
+        first = min(_FIRST_AGE, tape.usual_length // 16)
         self.n_steps = max(min(_LONGEST_WINDOW, (tape.usual_length - first) // 2, len(tape) // BLOCKS), 1)
         stride = max(min(self.n_steps, len(tape) // _MOST_WINDOWS), 1)
-        starts = np.flatnonzero((tape.age % stride == first % stride) & (tape.age >= first) & (tape.left >= self.n_steps))
+        starts = np.flatnonzero(
+            (tape.age % stride == first % stride) & (tape.age >= first) & (tape.left >= self.n_steps)
+        )
         self._starts = np.sort(np.random.default_rng(0).permutation(starts)[: 2 * _MOST_WINDOWS])
         self._rows = self._starts[:, None] + np.arange(self.n_steps)
         self._automatic = ~(by_hand(tape) | at_a_bound(tape))[self._rows]
@@ -191,20 +207,29 @@ class _Trial:
 
         It does not on a model of the controller's own inverse, which is what feedback alone makes a fit find.
         """
-        tape, structure = self.tape, model.structure
         valves = np.flatnonzero(self._rival.acts)
         if not len(valves):
             return True
-        rest, n_steps = np.median(tape.values, axis=0), 2 * _LONGEST_WINDOW
-        trace = np.tile(rest, (len(valves), structure.lags[-1] + n_steps + 1, 1))
-        drift = structure.read(trace[:1], structure.lags[-1]) @ model.weights
-        sizes = 0.01 * tape.scale[tape.width :]
-        trace[:, structure.lags[-1] :, tape.width :] += np.diag(sizes)[valves, None]
-        automatic = np.ones((len(valves), n_steps, len(sizes)), bool)
-        _, answers = self._run(structure, model.weights[None], trace, automatic, drift)
-        late = answers[:, n_steps // 2 :] / sizes
+        late = self._loaded(model, valves, automatic=True)[1][:, _LONGEST_WINDOW:]
         own = late[np.arange(len(valves)), :, valves]
         return bool(np.abs(late).max() < 10 and own.mean() < 0 and own.mean(axis=1).max() < 0.5)
+
+    def runs_away(self, model: Model) -> bool:
+        """Whether a reading's answer to a step grows clearly faster than a level's does."""
+        strays = self._loaded(model, self.tape.valves - self.tape.width, automatic=False)[0]
+        sizes = np.abs(strays / self.tape.scale[self.roles.responding]).max(axis=(0, 2))
+        return bool(sizes.max() > min(3 * sizes[:_LONGEST_WINDOW].max(), _FARTHEST / 2))
+
+    def _loaded(self, model: Model, valves: np.ndarray, automatic: bool) -> tuple[np.ndarray, np.ndarray]:
+        """From rest, a run for each valve with a small load on it. The controller's answers are in such loads."""
+        tape, past, n_steps = self.tape, model.structure.lags[-1], 2 * _LONGEST_WINDOW
+        trace = np.tile(tape.rest, (len(valves), past + n_steps + 1, 1))
+        drift = model.structure.read(trace[:1], past) @ model.weights
+        sizes = 0.01 * tape.scale[tape.width :]
+        trace[:, past:, tape.width :] += np.diag(sizes)[valves, None]
+        modes = np.full((len(valves), n_steps, len(sizes)), automatic)
+        strays, answers = self._run(model.structure, model.weights[None], trace, modes, drift)
+        return strays, answers / sizes
 
     def _run(
         self, structure: Structure, weights: np.ndarray, trace: np.ndarray, automatic: np.ndarray, drift: np.ndarray

@@ -6,10 +6,11 @@ that the readings do not explain can: those for a new set point, an operator's, 
 
 import numpy as np
 
-from sb3_hodgeflow.identify.feedback import Rival
+from sb3_hodgeflow.identify.feedback import Rival, by_hand
 from sb3_hodgeflow.identify.roles import Roles
 from sb3_hodgeflow.identify.squares import unexplained
 from sb3_hodgeflow.identify.tape import Tape
+from sb3_hodgeflow.plant.objective import Goal
 
 _LAGS = np.array([0, 1, 2, 3, 4, 5, 6, 8, 12, 16])
 _AHEAD = np.array([1, 2, 4, 8, 16, 32, 64, 128])
@@ -27,8 +28,8 @@ def evidence(tape: Tape, roles: Roles, rival: Rival, readings: np.ndarray) -> tu
     2. The size of those moves as a share of all its moves.
     3. The same, if the other valves' moves do not count as an explanation.
     """
-    lags = _LAGS[_LAGS <= max(min(tape.usual_length // 8, len(tape) // 100), 1)]
-    ahead = _AHEAD[_AHEAD <= max(min(tape.usual_length // 4, len(tape) // 10), 1)]
+    lags = _LAGS[max(min(tape.usual_length // 8, len(tape) // 100), 1) >= _LAGS]
+    ahead = _AHEAD[max(min(tape.usual_length // 4, len(tape) // 10), 1) >= _AHEAD]
     rows = np.flatnonzero(tape.known & (tape.age >= lags[-1]))
     later = rows[:, None] + np.minimum(ahead, tape.left[rows, None]) - 1
     futures = (tape.after[:, readings] / tape.scale[readings])[later].reshape(len(rows), -1)
@@ -56,10 +57,14 @@ def _standard_errors(surprise: np.ndarray, futures: np.ndarray) -> np.ndarray:
     return np.abs(slopes) / np.sqrt(variances + 1e-300)
 
 
-def what_is_missing(tape: Tape, roles: Roles, rival: Rival, readings: np.ndarray, names: list[str]) -> str | None:
-    """Why the log does not show how the ``readings`` respond, if it does not. ``names`` are those of the signals."""
+def what_is_missing(tape: Tape, roles: Roles, rival: Rival, goal: Goal, names: list[str]) -> str | None:
+    """Why the log does not show how the tracked readings respond, if it does not. ``names`` are those of the signals."""
+    readings = np.array([pair.reading for pair in goal.pairs])
     effects, own, beside_the_readings = evidence(tape, roles, rival, readings)
-    shown = effects > CLEAR
+    # Rounding, and a historian's averaging, leave small moves unexplained that are no news about the plant.
+    set_points = [pair.set_point for pair in goal.pairs if pair.set_point is not None]
+    has_cause = tape.varies[set_points].any() or by_hand(tape).any()
+    shown = (effects > CLEAR) & (has_cause | (own > _OWN_SHARE))[:, None]
     untried = ~shown.any(axis=1) & (own < _OWN_SHARE)
     if (together := untried & (beside_the_readings > 10 * own)).any():
         valves = listed(names, tape.valves[together])

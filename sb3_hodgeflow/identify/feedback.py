@@ -97,8 +97,12 @@ def recover(tape: Tape, goal: Goal, low: np.ndarray, high: np.ndarray) -> tuple[
     """The controller, and for each action the standard deviation of what it does not explain."""
     n_actions, manual = tape.actions.shape[1], by_hand(tape)
     rival = Rival(
-        np.zeros((tape.width + 1, n_actions)), np.zeros((DEPTH * tape.width, n_actions)), low, high, np.zeros(n_actions, bool)
-    )  # fmt: skip
+        np.zeros((tape.width + 1, n_actions)),
+        np.zeros((DEPTH * tape.width, n_actions)),
+        low,
+        high,
+        np.zeros(n_actions, bool),
+    )
     scatter, span = np.zeros(n_actions), np.ptp(tape.actions, axis=0)
     for valve in tape.valves - tape.width if goal.pairs else ():
         for _ in range(2):  # A test signal hides saturation, so the second fit keeps clear of the bounds.
@@ -118,7 +122,8 @@ def _paired(goal: Goal) -> np.ndarray:
 
 def _follows(tape: Tape, goal: Goal, rows: np.ndarray, valve: int) -> bool:
     own, lags = np.array([tape.width + valve]), _LAGS[: len(rows) // 25 + 1]
-    given, added = tape.lagged(rows, lags[1:], own), tape.lagged(rows, lags[:DEPTH], _paired(goal))
+    columns = np.arange(tape.width) if tape.width <= _MOST_COLUMNS else _paired(goal)
+    given, added = tape.lagged(rows, lags[1:], own), tape.lagged(rows, lags[:DEPTH], columns)
     return bool(improvement(given, added, tape.lagged(rows, lags[:1], own))[0] > _FOLLOWS)
 
 

@@ -24,6 +24,7 @@ from sb3_hodgeflow.plant.signals import Layout
 SHORTEST_LOG = 200
 # The rank correlation with the error beyond which a reward column holds costs.
 _COSTS = 0.3
+_MOST_DISAGREEMENT = 0.5
 
 
 def read(source: Any) -> Log:
@@ -79,8 +80,12 @@ def fit_plant(log: Log, goal: Goal, action_space: spaces.Space | None = None) ->
     if action_space is None:
         action_space = valve_space_of(log) if goal.pairs else action_space_of(log)
     tape, acted = Tape.of(log), Layout(action_space, "action")
+    if not len(tape):
+        raise UninformativeLog(f"{log.source} is too short: no step in it is followed by another.")
     names = [column.name for column in (*log.observation_columns, *log.action_columns)]
     tracked = np.array([pair.reading for pair in goal.pairs], int)
+
+    rival, scatter = recover(tape, goal, acted.low, acted.high)
 
     def refusal(reason: str) -> UninformativeLog:
         ramping = [valve for valve in tape.valves if goal.pairs and sticking.ramps_in_vain(tape, goal, valve)]
@@ -89,7 +94,7 @@ def fit_plant(log: Log, goal: Goal, action_space: spaces.Space | None = None) ->
             "stick or be shut off. No controller mends that: have it checked first."
         )
         text = f"{log.source} cannot show how the plant responds: {reason}.{hint if ramping else ''}"
-        return UninformativeLog(text, propose(log, tape, acted) if len(tape) else None)
+        return UninformativeLog(text, propose(log, tape, rival, acted))
 
     if (usable := np.count_nonzero(~tape.last | tape.terminated)) < SHORTEST_LOG:
         raise refusal(
@@ -107,8 +112,7 @@ def fit_plant(log: Log, goal: Goal, action_space: spaces.Space | None = None) ->
             )
 
     roles = roles_of(tape, goal)
-    rival, scatter = recover(tape, goal, acted.low, acted.high)
-    if goal.pairs and (reason := excitation.what_is_missing(tape, roles, rival, tracked, names)):
+    if goal.pairs and (reason := excitation.what_is_missing(tape, roles, rival, goal, names)):
         raise refusal(reason)
     ensemble = fit_ensemble(tape, roles, rival)
     if not ensemble.models:
@@ -116,4 +120,9 @@ def fit_plant(log: Log, goal: Goal, action_space: spaces.Space | None = None) ->
             "the controller in service could not hold any of the models that fit it best, so they describe the "
             "feedback and not the plant"
         )
-    return FittedPlant(log, goal, action_space, tape, roles, ensemble, rival, scatter)
+    plant = FittedPlant(log, goal, action_space, tape, roles, ensemble, rival, scatter)
+    if goal.pairs and plant.fit.disagreement > _MOST_DISAGREEMENT:
+        raise refusal(
+            f"models that fit it equally well differ by {plant.fit.disagreement:.0%} in how far a valve moves a reading"
+        )
+    return plant

@@ -86,7 +86,9 @@ class FittedReward:
     def __init__(self, tape: Tape, goal: Goal, responding: np.ndarray) -> None:
         assert tape.rewards is not None
         self._tape, self._goal, self._step = tape, goal, _Step(tape, responding)
-        self._knots = np.quantile(np.abs(goal.errors(tape.before)) / goal.tolerance, _KNOTS, axis=0) * np.sign(_KNOTS)[:, None]  # fmt: skip
+        self._knots = (
+            np.quantile(np.abs(goal.errors(tape.before)) / goal.tolerance, _KNOTS, axis=0) * np.sign(_KNOTS)[:, None]
+        )
         self._bounds = tape.rewards.min() - 3 * np.ptp(tape.rewards), tape.rewards.max()
         history, rewards = tape.history(np.arange(len(tape)), np.arange(DEPTH + 1)), tape.rewards[:, None]
 

@@ -6,18 +6,18 @@ import os
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import signal
 
 from sb3_hodgeflow._files import atomic_write
 from sb3_hodgeflow._text import cell
+from sb3_hodgeflow.identify.feedback import DEPTH, Rival
 from sb3_hodgeflow.identify.tape import Tape
 from sb3_hodgeflow.plant import Log
 from sb3_hodgeflow.plant.signals import Layout
 
 # An offset is this many times the valve's usual wandering, within these shares of its range.
 _WANDERINGS, _SHARES = 4.0, (0.04, 0.08)
-# It is held for about the loop's own time, within these steps, and changes this often for each valve.
-_HOLDS, _CHANGES, _FEWEST_STEPS = (8, 120), 80, 2000
+# It is held for about the controller's integral time, within these steps, and changes this often for each valve.
+_HOLDS, _UNKNOWN_HOLD, _CHANGES, _FEWEST_STEPS = (8, 100), 25.0, 80, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class ProposedTest:
             file.write(text.getvalue().encode())
 
 
-class UninformativeLog(ValueError):  # noqa: N818
+class UninformativeLog(ValueError):
     """The log cannot show how the plant responds, so no controller can come from it.
 
     :param reason: in whole sentences
@@ -71,10 +71,12 @@ class UninformativeLog(ValueError):  # noqa: N818
     def __str__(self) -> str:
         if self.test is None:
             return self.reason
-        return f"{self.reason} A plant test would show it. {self.test.sentences} The error's `test.write(path)` saves it."
+        return (
+            f"{self.reason} A plant test would show it. {self.test.sentences} The error's `test.write(path)` saves it."
+        )
 
 
-def propose(log: Log, tape: Tape, acted: Layout) -> ProposedTest | None:
+def propose(log: Log, tape: Tape, rival: Rival, acted: Layout) -> ProposedTest | None:
     """Each valve steps up and down at random times of its own, so that the effects can be told apart."""
     if acted.whole.any():
         return None
@@ -82,7 +84,7 @@ def propose(log: Log, tape: Tape, acted: Layout) -> ProposedTest | None:
     known = np.array([column.unit == "%" for column in log.action_columns])
     ranges = np.where(known, 100.0, np.maximum(acted.high - acted.low, np.abs(actions).max(axis=0)))
     sizes = np.clip(_WANDERINGS * actions.std(axis=0), *np.outer(_SHARES, np.where(ranges > 0, ranges, 1.0)))
-    hold = int(np.clip(max((_memory(tape, valve) for valve in tape.valves), default=0), *_HOLDS))
+    hold = int(np.clip(_integral_steps(rival, tape), *_HOLDS))
     n_steps = max(_CHANGES * hold * actions.shape[1], _FEWEST_STEPS)
     offsets = np.zeros((n_steps + 1, len(sizes)))
     for column, size in zip(offsets.T, sizes, strict=True):
@@ -92,14 +94,9 @@ def propose(log: Log, tape: Tape, acted: Layout) -> ProposedTest | None:
     return ProposedTest(tuple(column.title for column in log.action_columns), offsets, log.sample_time)
 
 
-def _memory(tape: Tape, valve: int) -> int:
-    """The loop's own time: the steps after which the valve's changes over that many steps stop growing quickly."""
-    action = signal.detrend(tape.values[:, valve])
-    for steps in (2**power for power in range(2, 8)):
-        rows = np.flatnonzero(tape.age >= 2 * steps)
-        if len(rows) < 8 * steps:
-            break
-        near, far = (np.square(action[rows] - action[rows - back]).mean() for back in (steps, 2 * steps))
-        if far < 1.4 * near:
-            break
-    return 2 * steps
+def _integral_steps(rival: Rival, tape: Tape) -> float:
+    """The longest integral time of the controller in service. Tuning rules make it about the plant's lag."""
+    scale = tape.scale[: tape.width] * tape.varies[: tape.width]
+    proportional = scale @ np.abs(rival.changes.reshape(DEPTH, tape.width, -1).sum(axis=0))
+    times = proportional / (scale @ np.abs(rival.integral[:-1]) + 1e-150)
+    return float(times[rival.acts].max()) if rival.acts.any() else _UNKNOWN_HOLD

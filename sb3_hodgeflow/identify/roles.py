@@ -32,7 +32,7 @@ class Roles(NamedTuple):
 
 
 def roles_of(tape: Tape, goal: Goal) -> Roles:
-    lags = _LAGS[_LAGS <= min(tape.usual_length // 4, len(tape) // 100)]
+    lags = _LAGS[min(tape.usual_length // 4, len(tape) // 100) >= _LAGS]
     rows = np.flatnonzero(tape.known & (tape.age >= lags[-1]))
     rows = rows[:: len(rows) // _MOST_ROWS + 1]
 

@@ -8,6 +8,8 @@ from sb3_hodgeflow.identify.tape import BLOCKS
 FOLDS = 4
 # Relative to a feature's own sum of squares. It only keeps features that repeat others from breaking the solver.
 _JITTER = 1e-10
+# Without this, a fit to a log with no noise leans on differences so slight that it fails just off the logged paths.
+_LEAST_NOISE = 1e-3
 
 
 class Products:
@@ -36,7 +38,7 @@ class Products:
             for _ in range(2):
                 ridge = np.diag(_JITTER + noise * doubt[kept] / self._n_rows)
                 found = linalg.cho_solve(linalg.cho_factor(left + ridge, check_finite=False), right, check_finite=False)
-                noise = max(sums[target, target] - found @ (2 * right - left @ found), 0.0)
+                noise = max(sums[target, target] - found @ (2 * right - left @ found), _LEAST_NOISE)
             weights[kept, target - self.n_features] = found * sizes[target] / sizes[kept]
         return weights
 

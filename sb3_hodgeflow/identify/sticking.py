@@ -1,5 +1,7 @@
 """Whether a valve sticks: it stays where it is until the controller has pulled far enough, and then slips."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from sb3_hodgeflow.identify.squares import unexplained
@@ -47,8 +49,8 @@ def ramps_in_vain(tape: Tape, goal: Goal, valve: int) -> bool:
     moved = np.flatnonzero(np.diff(action)) + 1
     directions = np.sign(action[moved] - action[moved - 1])
     turns = np.unique([0, *moved[1:][np.diff(directions) != 0], *np.flatnonzero(tape.age == 0), len(tape)])
-    for start, stop in zip(turns[:-1], turns[1:], strict=True):
-        if stop - start >= _RAMP_STEPS and np.ptp(action[start:stop]) >= _RAMP_SHARE * np.ptp(action):
+    for start, stop in pairwise(turns):
+        if stop - start >= max(_RAMP_STEPS, len(tape) // 10) and np.ptp(action[start:stop]) >= _RAMP_SHARE * np.ptp(action):
             early, *_, late = (np.abs(part.mean(axis=0)) for part in np.array_split(errors[start:stop], 3))
             if (late >= 0.8 * early).all() and not tape.manual[start:stop].any():
                 return True

@@ -12,7 +12,7 @@ from sb3_hodgeflow.plant import Log
 
 #: The length of the step responses. One that is still far from settled after them counts as integrating.
 N_STEPS = 1000
-_RAMP_STEPS = 20
+_RAMP_STEPS, _EARLY_STEPS = 20, 40
 
 
 class Figure(NamedTuple):
@@ -22,7 +22,9 @@ class Figure(NamedTuple):
     spread: float
 
     def __str__(self) -> str:
-        value, spread = (np.format_float_positional(x, digits, False, False, "-") for x, digits in zip(self, (3, 2), strict=True))  # fmt: skip
+        value, spread = (
+            np.format_float_positional(x, digits, False, False, "-") for x, digits in zip(self, (3, 2), strict=True)
+        )
         return f"{value} ± {spread}"
 
 
@@ -52,6 +54,8 @@ class Fit:
     :param models: a description of each model of the ensemble, best first
     :param dead_steps: for each action, its dead time in steps to the reading that it moves most
     :param response_steps: the longest lag and dead time together of those responses, in steps
+    :param disagreement: the spread of the members' early answers to the actions, as a share of their size, for the
+        reading of which they are least sure
     """
 
     responses: tuple[Response, ...]
@@ -61,6 +65,7 @@ class Fit:
     sample_time: float | None
     dead_steps: np.ndarray
     response_steps: float
+    disagreement: float
 
     @property
     def table(self) -> list[tuple[str, ...]]:
@@ -68,13 +73,17 @@ class Fit:
         time = "s" if self.sample_time else "steps"
         rows: list[tuple[str, ...]] = [("reading", "answers to", "gain", f"lag [{time}]", f"dead time [{time}]")]
         for reading, cause, gain, lag, dead_time, integrating, unit in self.responses:
-            rows.append((reading, cause, f"{gain} {unit}".strip(), "integrates" if integrating else str(lag), str(dead_time)))  # fmt: skip
+            rows.append(
+                (reading, cause, f"{gain} {unit}".strip(), "integrates" if integrating else str(lag), str(dead_time))
+            )
         return rows
 
     def __repr__(self) -> str:
         widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in self.table]
-        lines += [f"Held-out error of {name} over {self.n_steps} steps: {size:.3g}" for name, size in self.errors.items()]
+        lines += [
+            f"Held-out error of {name} over {self.n_steps} steps: {size:.3g}" for name, size in self.errors.items()
+        ]
         return "\n".join(map(printable, [*lines, f"Models: {'; '.join(self.models)}"]))
 
 
@@ -86,7 +95,9 @@ def summarise(
     found, dead_steps, longest = [], np.zeros(tape.actions.shape[1]), 1.0
     for i, cause in enumerate(causes):
         curves = responses[:, i].transpose(2, 0, 1)
-        strongest = np.argmax(np.abs(curves[..., :100]).mean(axis=(1, 2)) / tape.scale[readings]) if len(readings) else 0
+        strongest = (
+            np.argmax(np.abs(curves[..., :100]).mean(axis=(1, 2)) / tape.scale[readings]) if len(readings) else 0
+        )
         for j, reading in enumerate(readings):
             gains, lags, dead_times = np.transpose([_first_order(curve) for curve in curves[j]])
             if integrating := bool(np.median(lags) > N_STEPS / 3):
@@ -102,8 +113,12 @@ def summarise(
             names = columns[reading].name, columns[cause].name
             found.append(Response(*names, gain, lag, _figure(dead_times * second), integrating, unit))
     errors = {columns[i].name: float(size) for i, size in zip(readings, ensemble.errors[0], strict=True)}
+    early = responses[:, : len(tape.valves), : _EARLY_STEPS + int(dead_steps.max())] * tape.scale[tape.valves, None, None]
+    middle = np.median(early, axis=0)
+    spread, size = np.square(early - middle).mean(axis=(0, 1, 2)), np.square(middle).mean(axis=(0, 1))
+    disagreement = float(np.sqrt(spread / (size + 1e-300)).max(initial=0))
     names_of_models = tuple(model.name for model in ensemble.models)
-    return Fit(tuple(found), errors, ensemble.n_steps, names_of_models, log.sample_time, dead_steps, float(longest))
+    return Fit(tuple(found), errors, ensemble.n_steps, names_of_models, log.sample_time, dead_steps, float(longest), disagreement)
 
 
 def _figure(values: np.ndarray) -> Figure:

@@ -99,6 +99,16 @@ class Tape:
         return np.where(self.varies, self.values.std(axis=0), 1.0)
 
     @cached_property
+    def rest(self) -> np.ndarray:
+        """The signals of the plant at rest near the middle of the log's range: the mean of a central, calm stretch."""
+        size = max(min(_SETTLED, self.usual_length // 2), 1)
+        ends = np.flatnonzero(self.age % size == size - 1)
+        stretches = self.history(ends, np.arange(size))
+        means = stretches.mean(axis=1)
+        off, unrest = (means - np.median(means, axis=0)) / self.scale, stretches.std(axis=1) / self.scale
+        return means[np.argmin(np.square(off).sum(axis=1) + 25 * np.square(unrest).sum(axis=1))]
+
+    @cached_property
     def valves(self) -> np.ndarray:
         """The signals that are actions, and that moved."""
         return self.width + np.flatnonzero(self.varies[self.width :])
