@@ -8,7 +8,9 @@ from benchmarks.tclab_loop import PI, SCAN, SET_POINTS, TCLabLoop
 HOUR = 360  # scans
 
 
-def tclab_in_service(seed: int, hours: float = 72, offsets: np.ndarray | None = None, quiet: bool = False) -> pd.DataFrame:
+def tclab_in_service(
+    seed: int, hours: float = 72, offsets: np.ndarray | None = None, quiet: bool = False
+) -> pd.DataFrame:
     """TCLab's model under its PI controller. About hourly there is a new set point, and every 18 hours an operator
     holds the heater for 20 minutes, a little off where it was. The ambient temperature changes as in training.
 

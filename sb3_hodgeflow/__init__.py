@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # For editors and type checkers.
     from sb3_hodgeflow.diagnostics import ResidualCallback, diagnose
     from sb3_hodgeflow.hfps import HFPS
     from sb3_hodgeflow.hodge import decompose
+    from sb3_hodgeflow.identify.simulator import simulator
     from sb3_hodgeflow.learning.potential import PotentialGate
     from sb3_hodgeflow.offline import estimate_return
     from sb3_hodgeflow.plant import Objective, read_log, record
@@ -30,6 +31,7 @@ _EXPORTS = {
     "plant": ["Objective", "read_log", "record"],
     "diagnostics": ["ResidualCallback", "diagnose"],
     "hodge": ["decompose"],
+    "identify.simulator": ["simulator"],
     "offline": ["estimate_return"],
     "runtime": ["Memory"],
 }

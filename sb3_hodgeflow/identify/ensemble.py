@@ -140,7 +140,11 @@ def _candidates(
     has_mediators = bool(np.setdiff1d(roles.causes, roles.judged).size) and kind != "curved"
     for structure in allowed:
         fitter, has_changes = Fitter(structure, tape, roles, trust), len(structure.lags) > 1 and kind != "curved"
-        options = (True, False)[: 1 + has_changes], (True, False)[: 1 + has_mediators], _DOUBTS[: 1 + (kind != "linear")]
+        options = (
+            (True, False)[: 1 + has_changes],
+            (True, False)[: 1 + has_mediators],
+            _DOUBTS[: 1 + (kind != "linear")],
+        )
         for form in itertools.starmap(Form, itertools.product(*options)):
             weights = np.array([fitter.weights(shares, form) for shares in fold_shares()])
             yield _Candidate(fitter, form, trial.squared_errors(structure, weights))

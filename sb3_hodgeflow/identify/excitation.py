@@ -58,7 +58,7 @@ def _standard_errors(surprise: np.ndarray, futures: np.ndarray) -> np.ndarray:
 
 
 def what_is_missing(tape: Tape, roles: Roles, rival: Rival, goal: Goal, names: list[str]) -> str | None:
-    """Why the log does not show how the tracked readings respond, if it does not. ``names`` are those of the signals."""
+    """Why the log does not show how the tracked readings respond, or ``None``. ``names`` are those of the signals."""
     readings = np.array([pair.reading for pair in goal.pairs])
     effects, own, beside_the_readings = evidence(tape, roles, rival, readings)
     # Rounding, and a historian's averaging, leave small moves unexplained that are no news about the plant.

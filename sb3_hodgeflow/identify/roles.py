@@ -47,7 +47,8 @@ def roles_of(tape: Tape, goal: Goal) -> Roles:
     others = [i for i in np.flatnonzero(tape.varies[: tape.width]).tolist() if i not in tracked + set_points]
     wanted = np.isfinite(goal.low) | np.isfinite(goal.high) | (goal.reading_prices != 0)
 
-    responding = list(tracked)
+    copies = [i for i in others if _tells_a_set_point(tape, i, tracked, set_points)]
+    responding, others = list(tracked), [i for i in others if i not in copies]
     for _ in range(2):  # The second pass finds what answers to the actions only through another reading.
         drivers = past([*responding, *tape.valves])
         gains = {i: improvement(past([i]), drivers, following([i]))[0] for i in others}
@@ -57,7 +58,7 @@ def roles_of(tape: Tape, goal: Goal) -> Roles:
         if not found:
             break
     judged = [i for i in responding if i in tracked or wanted[i] or not tracked]
-    causes = [i for i in responding if i in tracked or not _tells_a_set_point(tape, i, tracked, set_points)]
+    causes, responding = responding, responding + copies
 
     known = past([*causes, *tape.valves])
     gains = {i: improvement(known, past([i]), following(judged)).max(initial=0) for i in others}
@@ -70,8 +71,11 @@ def _tells_a_set_point(tape: Tape, column: int, tracked: list[int], set_points: 
     """With such a column, a model's inputs would hold all that the controller knew, and its moves would be no news."""
     rows, now = np.arange(len(tape)), np.zeros(1, int)
     moved = np.array([i for i in set_points if tape.varies[i]], int)
-    left = unexplained(tape.lagged(rows, now, np.array([column, *tracked])), tape.lagged(rows, now, moved))
-    return bool((left.var(axis=0) < 1e-4).any())
+    without, beside = (
+        unexplained(tape.lagged(rows, now, np.array(signals, int)), tape.lagged(rows, now, moved)).var(axis=0)
+        for signals in (tracked, [column, *tracked])
+    )
+    return bool((beside < 1e-3 * without).any())
 
 
 def saturation(values: np.ndarray) -> tuple[float, float]:

@@ -50,7 +50,9 @@ def ramps_in_vain(tape: Tape, goal: Goal, valve: int) -> bool:
     directions = np.sign(action[moved] - action[moved - 1])
     turns = np.unique([0, *moved[1:][np.diff(directions) != 0], *np.flatnonzero(tape.age == 0), len(tape)])
     for start, stop in pairwise(turns):
-        if stop - start >= max(_RAMP_STEPS, len(tape) // 10) and np.ptp(action[start:stop]) >= _RAMP_SHARE * np.ptp(action):
+        if stop - start >= max(_RAMP_STEPS, len(tape) // 10) and np.ptp(action[start:stop]) >= _RAMP_SHARE * np.ptp(
+            action
+        ):
             early, *_, late = (np.abs(part.mean(axis=0)) for part in np.array_split(errors[start:stop], 3))
             if (late >= 0.8 * early).all() and not tape.manual[start:stop].any():
                 return True

@@ -113,12 +113,23 @@ def summarise(
             names = columns[reading].name, columns[cause].name
             found.append(Response(*names, gain, lag, _figure(dead_times * second), integrating, unit))
     errors = {columns[i].name: float(size) for i, size in zip(readings, ensemble.errors[0], strict=True)}
-    early = responses[:, : len(tape.valves), : _EARLY_STEPS + int(dead_steps.max())] * tape.scale[tape.valves, None, None]
+    early = (
+        responses[:, : len(tape.valves), : _EARLY_STEPS + int(dead_steps.max())] * tape.scale[tape.valves, None, None]
+    )
     middle = np.median(early, axis=0)
     spread, size = np.square(early - middle).mean(axis=(0, 1, 2)), np.square(middle).mean(axis=(0, 1))
     disagreement = float(np.sqrt(spread / (size + 1e-300)).max(initial=0))
     names_of_models = tuple(model.name for model in ensemble.models)
-    return Fit(tuple(found), errors, ensemble.n_steps, names_of_models, log.sample_time, dead_steps, float(longest), disagreement)
+    return Fit(
+        tuple(found),
+        errors,
+        ensemble.n_steps,
+        names_of_models,
+        log.sample_time,
+        dead_steps,
+        float(longest),
+        disagreement,
+    )
 
 
 def _figure(values: np.ndarray) -> Figure:

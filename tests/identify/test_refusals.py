@@ -8,6 +8,8 @@ from sb3_hodgeflow import Objective, simulator
 from sb3_hodgeflow.identify.proposal import UninformativeLog
 from tests.identify.loops import COUPLING, Loop, two_valves
 
+pytestmark = pytest.mark.filterwarnings("ignore:the DataFrame")
+
 
 def refusal(table, message, objective=None):
     with pytest.raises(UninformativeLog, match=message) as caught:
@@ -62,7 +64,7 @@ def test_a_short_log_and_a_still_valve():
 def test_a_reward_that_grows_with_the_error_is_a_cost():
     table = Loop().table(300)
     table["reward"] = (table["TIC.PV [degC]"] - table["TIC.SP [degC]"]).abs()
-    with pytest.raises(ValueError, match="grows with the error.*Change its sign"):
+    with pytest.raises(ValueError, match=r"grows with the error.*Change its sign"):
         simulator(table)
     with pytest.raises(ValueError, match="has a reward of its own"):
         simulator(table.assign(reward=-table["reward"]), Objective(tolerance={"TIC.PV": 1.0}))

@@ -9,6 +9,8 @@ from sb3_hodgeflow import Objective, read_log, simulator
 from sb3_hodgeflow.identify.tape import Tape
 from tests.identify.loops import COUPLING, Loop, two_valves
 
+pytestmark = pytest.mark.filterwarnings("ignore:the DataFrame")
+
 LOOP = Loop(feed=0.5)
 MANUAL = (range(500, 700), range(2000, 2200))
 
@@ -71,12 +73,15 @@ def test_a_test_signal_does_not_bias_the_recovered_controller():
 
 
 def test_gain_and_dead_time_can_be_changed_for_each_episode(env):
-    def hold(_, applied=None):
-        hold.valve = hold.valve if applied is None else applied
-        return hold.valve
+    class Jump:
+        state_width = 1
 
-    plant, hold.valve = env.unwrapped.plant, None
-    test = plant.step_test(hold, 80, load=[1.0], gain=np.array([1, 2, 1, 1]), dead_time=np.array([1, 1, 2, 0.4]))
+        def step(self, states, rows, applied=None):
+            if applied is not None:
+                states[:] = applied + 1
+            return states.copy()
+
+    test = env.unwrapped.plant.step_test(Jump(), 80, gain=np.array([1, 2, 1, 1]), dead_time=np.array([1, 1, 2, 0.4]))
     rises = np.median(test.observations[..., 0] - test.observations[:, :, :1, 0], axis=0)
     assert rises[:2, -1] == pytest.approx([0.8, 1.6], rel=0.1)
     halfway = [np.interp(0.4, np.maximum.accumulate(rise), np.arange(81)) for rise in rises[[0, 2, 3]]]
