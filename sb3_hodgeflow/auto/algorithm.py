@@ -10,24 +10,38 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_hodgeflow.auto import plans
-from sb3_hodgeflow.auto.lags import needed_window
+from sb3_hodgeflow._options import option
+from sb3_hodgeflow._text import printable
+from sb3_hodgeflow.auto import entries, plans
+from sb3_hodgeflow.auto.entries import Entry
 from sb3_hodgeflow.common.environment import reset_again
 from sb3_hodgeflow.hfps import HFPS, MlpPolicy, MultiInputPolicy
 from sb3_hodgeflow.learning.exploration import Exploration
 from sb3_hodgeflow.learning.learner import Learner, Lesson
+from sb3_hodgeflow.learning.policies import State, starting_state
 from sb3_hodgeflow.learning.potential import QStatistics
 from sb3_hodgeflow.learning.spaces import describe_observations, has_images
+from sb3_hodgeflow.plant.objective import Goal, Objective
+from sb3_hodgeflow.plant.pairs import Pair
+from sb3_hodgeflow.plant.signals import columns_of
 from sb3_hodgeflow.race.entrant import Player
+from sb3_hodgeflow.race.finals import Finalist
 from sb3_hodgeflow.race.levels import LevelsEntrant
+from sb3_hodgeflow.race.limits import LimitCharge
+from sb3_hodgeflow.race.players import AgentPlayer, ControllerPlayer
 from sb3_hodgeflow.race.race import Race
+from sb3_hodgeflow.race.steps import last_actions
+from sb3_hodgeflow.runtime import Agent
 
 # Arguments that say how a model runs, and not what it learns.
 _NOT_CHOICES = {"seed", "verbose", "device", "tensorboard_log", "stats_window_size", "_init_setup_model"}
+_NOT_CHOICES |= {"objective", "warm_up"}
 # A potential that only serves the logs is fitted on one update in this many.
 _MONITOR_INTERVAL = 16
 # The window is sized on at least this many steps. In a shorter run, one learner without memory learns alone.
 _FEWEST_STEPS = 1000
+# The dither on a controller that gathers the first steps, as a share of the action's span.
+_DITHER = 0.05
 # The run that a model from a log is set up for.
 _RUN_AFTER_A_LOG = 30_000
 
@@ -39,18 +53,39 @@ class AutoHFPS(HFPS):
 
     It takes the arguments of ``HFPS`` by keyword. Those that are given are fixed, and the rest are chosen. The
     potential steers the update only if ``topo_weight`` is given. Until its race ends, ``learner``, ``policy`` and the
-    settings are the leader's.
+    settings are the leader's. On a task with set points, regulators of other kinds race too, and may win.
+
+    :param objective: what the controller should achieve. What it leaves out is inferred
+    :param warm_up: your controller. It takes the first steps, with a little dither, in place of random actions. It is
+        not saved with the model
     """
 
     algorithm_name = "AutoHFPS"
 
+    objective = Objective()
+    warm_up: Any = None
+
+    _settled: Objective | None = None  # The objective that the race started with.
+    _goal: Goal | None = None
+    _charge: LimitCharge | None = None
+    _champion: Finalist | None = None  # The winner so far, unless that is the leading learner of levels.
+    _stepped: tuple[Any, Agent] | None = None  # What `predict` steps, after what it was made for.
     _race: Race | None = None
     _player: Player
     _decided = False
     _updates_unmonitored = _MONITOR_INTERVAL
     _run_start = 0
 
-    def __init__(self, policy: str | type[MlpPolicy], env: GymEnv | str, **arguments: Any) -> None:
+    def __init__(
+        self,
+        policy: str | type[MlpPolicy],
+        env: GymEnv | str,
+        *,
+        objective: Objective | None = None,
+        warm_up: Any = None,
+        **arguments: Any,
+    ) -> None:
+        self.objective, self.warm_up = objective, warm_up  # type: ignore[assignment]
         self._given = sorted(arguments.keys() - _NOT_CHOICES)
         self._reasons: list[str] = []
         chosen = {**plans.SHARED, **plans.FAVOURITE}
@@ -62,12 +97,23 @@ class AutoHFPS(HFPS):
 
     @property
     def choices(self) -> dict[str, Any]:
-        """The settings of the learner that leads, or has won, as arguments for ``HFPS``."""
+        """The settings of the learner of levels that leads, or was the best, as arguments for ``HFPS``."""
         names = {*plans.SHARED, *plans.FAVOURITE, *plans.for_the_run(1, 1, None), *self._given, "policy_kwargs"}
         choices = {name: getattr(self, name) for name in sorted(names)}
         frequency, unit = choices["train_freq"]
         choices["train_freq"] = frequency if unit.value == "step" else (frequency, unit.value)
         return copy.deepcopy(choices)
+
+    @property
+    def winner(self) -> str:
+        """The kind of entrant that has won, or leads: ``"levels"``, ``"moves"`` or ``"linear"``."""
+        return LevelsEntrant.kind if self._champion is None else self._champion.kind
+
+    @property
+    def finalists(self) -> list[Finalist]:
+        """The agents of the last finals, winner and losers. A task without an objective has none."""
+        finals = self._race and self._race.finals
+        return list(finals.finalists) if finals else []
 
     @property
     def reasons(self) -> list[str]:
@@ -79,10 +125,53 @@ class AutoHFPS(HFPS):
         """Whether the race has ended."""
         return self._decided
 
-    def _say(self, sentence: str) -> None:
-        self._reasons.append(sentence)
-        if self.verbose >= 1:
-            print(f"AutoHFPS: {sentence}")
+    def _say(self, *sentences: str) -> None:
+        for sentence in sentences:
+            self._reasons.append(sentence)
+            if self.verbose >= 1:
+                print(f"AutoHFPS: {printable(sentence)}")
+
+    # The winner
+
+    def _agent(self) -> Agent | None:
+        if self._champion is not None:
+            return self._champion.agent
+        agent = super()._agent()
+        return agent and replace(agent, max_move=self._max_move())
+
+    def _adopt(self, winner: Finalist, *reasons: str) -> None:
+        """Take a winner that was judged elsewhere. A later run starts under it, and it meets that run's finals."""
+        self._champion, self._decided = winner, True
+        self._say(*reasons)
+
+    def _max_move(self) -> np.ndarray | None:
+        return self._goal.max_move if self._goal and np.isfinite(self._goal.max_move).any() else None
+
+    def _pairs(self) -> Sequence[Pair]:
+        return (self._goal and self._goal.pairs) or super()._pairs()
+
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: State = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, State]:
+        """As ``HFPS`` does. A winner of another kind, or an agent with a ``max_move``, never explores."""
+        if self._champion is None and self._max_move() is None:
+            return super().predict(observation, state, episode_start, deterministic)
+        made_for = id(self._champion), self.num_timesteps, self._n_updates
+        if self._stepped is None or self._stepped[0] != made_for:
+            self._stepped = made_for, self.agent()  # type: ignore[assignment]
+        agent = self._stepped[1]  # type: ignore[index]
+        rows, batched = agent.seen.check(observation)
+        self._watch_the_state(state, episode_start)
+        states = starting_state([(1, len(rows), agent.state_width)], state, episode_start)[0].astype(np.float64)
+        actions = agent.step(states[0], rows)
+        return (actions if batched else actions.squeeze(0)), (states,)
+
+    def _predicts_as_usual(self) -> bool:
+        return getattr(self.predict, "__func__", None) is AutoHFPS.predict
 
     # Settings
 
@@ -95,6 +184,29 @@ class AutoHFPS(HFPS):
         if space is not None and not self.num_timesteps:
             self._choose({"buffer_size": plans.buffer_size(describe_observations(space).width)})
         super()._setup_model()
+        self._read_objective()
+
+    def _read_objective(self) -> None:
+        """Check it against the environment. Once the race has started, it stays as it is."""
+        given: Any = self.objective or {}
+        if not isinstance(given, Objective | dict):
+            raise ValueError(f"objective must be an Objective, got {given!r}")
+        self.objective = given if isinstance(given, Objective) else Objective(**given)
+        if self.env is None or self._settled is not None:
+            return
+        self.objective.refuse_costs("The environment")
+        normalizer = self._vec_normalize_env
+        if (normalizer is not None and normalizer.norm_obs) or self.learner.agent() is None:
+            if replace(self.objective, margin=Objective.margin) != Objective():
+                raise ValueError(
+                    "An objective needs the plant's own readings and AutoHFPS's own networks: leave out VecNormalize, "
+                    "and any policy, predict() or layers of your own"
+                )
+            self._goal = None
+            return
+        self._goal = self.objective.goal(*columns_of(self.env), pairs=())
+        if self._max_move() is not None and not isinstance(self.action_space, spaces.Box):
+            raise ValueError(f"{option('max_move')} needs actions that are quantities, a Box, got {self.action_space}")
 
     def _make_policy(self) -> None:
         super()._make_policy()
@@ -105,9 +217,13 @@ class AutoHFPS(HFPS):
         return {**super()._attributes(), "_race": self._race and self._race.saved()}
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_player"]
+        return [*super()._excluded_save_params(), "_player", "_stepped", "warm_up"]
 
     def _apply_overrides(self, names: set[str]) -> None:
+        if "objective" in names and self._settled is not None:
+            if self._settled != replace(self.objective, track=self.objective.track or self._settled.track):
+                raise ValueError("The objective cannot change once the race has started: make a new model")
+            self.objective = self._settled
         self._given = sorted({*self._given, *(names & self._argument_names()) - _NOT_CHOICES})
         self.configure(**{name: value for name, value in vars(self.settings).items() if name in names - {"memory"}})
         if "topo_weight" in names and "potential_steps" not in self._given:
@@ -118,10 +234,9 @@ class AutoHFPS(HFPS):
         return set(self._given)
 
     def _setup_learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
-        if self._race is None and not self._decided and total_timesteps:
-            if not self._knows_a_log:
-                self._set_for_the_run(total_timesteps)
-            self._race = Race.timed_for(total_timesteps, self.learner)
+        self._read_objective()
+        if total_timesteps and self.env is not None:
+            self._open_race(total_timesteps)
         finished = self.num_timesteps >= self._total_timesteps
         result = super()._setup_learn(total_timesteps, *args, **kwargs)
         if "learning_rate" not in self._given and (finished or not self.num_timesteps):
@@ -129,6 +244,9 @@ class AutoHFPS(HFPS):
         return result
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        if (race := self._race) is not None and race.regulation is not None:  # Learning ends where the finals begin.
+            practice = race.regulation.practice(race.umpire, self.n_envs)
+            return super()._update_current_progress_remaining(race.umpire.steps, practice)
         # Each run lowers the rate anew. Over the total, the rate of a short further run would be almost zero.
         super()._update_current_progress_remaining(num_timesteps - self._run_start, total_timesteps - self._run_start)
 
@@ -150,6 +268,8 @@ class AutoHFPS(HFPS):
 
     def _teach(self, lesson: Lesson) -> Sequence[QStatistics]:
         """Everyone learns from every step. The leader's updates are the ones that are logged."""
+        if self._race is not None and self._race.finals is not None:
+            return []
         learner, monitored = self.learner, []
         self._updates_unmonitored += lesson.updates
         if self._updates_unmonitored >= _MONITOR_INTERVAL and not (
@@ -163,34 +283,47 @@ class AutoHFPS(HFPS):
             rival.learn(lesson)
         return updates
 
-    def _enter(self, race: Race) -> None:
-        first, blueprint = self.learner, self._blueprint()
-        own = replace(self.settings, memory=first.policy.memory)
-        if self._knows_a_log:
-            settings = plans.distinct(own, plans.AFTER_A_LOG, self._given)
-        else:
-            settings = plans.distinct(own, plans.entrants(self._window_needed(race), first.policy.actions), self._given)
-        first.settings = settings[0]
-        learners = [first if own.memory == settings[0].memory else self.learner_class(settings[0], blueprint)]
-        learners += [self.learner_class(one, blueprint) for one in settings[1:]]
-        if self._knows_a_log:
-            for learner in learners[1:]:
-                learner.set_parameters(first.parameters())
-        race.enter([LevelsEntrant(learner) for learner in learners])
-        self._follow(race)
+    def _open_race(self, steps: int) -> None:
+        if self._race is None and (not self._decided or self._champion is not None):
+            self._decided = False
+            if not self._knows_a_log:
+                self._set_for_the_run(steps)
+            self._race = Race.timed_for(steps, self.learner)
+        elif self._race is not None and self._race.regulation is not None and self._race.is_over:
+            holder = self._champion or Finalist(self.winner, "won the last race", self._agent())  # type: ignore[arg-type]
+            self._champion, self._decided = holder._replace(description="won the last race"), False
+            self._race = self._race.again(steps)
 
-    def _window_needed(self, race: Race) -> int:
-        """From the steps so far, which were random."""
-        if "memory" in self._given or not self.replay_buffer.size():
-            return 0
-        window = min(needed_window(self.replay_buffer, self.policy.inputs), self.buffer_size // self.n_envs // 4)
-        found = f"values from up to {window} step{'s' * (window > 1)} back" if window else "no earlier step"
-        self._say(f"In the first {race.umpire.steps:,} steps, {found} helped to predict what came next.")
-        return window
+    def _enter(self, race: Race) -> None:
+        replay, goal, columns = self.replay_buffer, self._goal, columns_of(self.env)
+        entry = Entry(replay, self.learner, self._blueprint(), self._given, self._knows_a_log, goal, columns[0])
+        self._say(*entries.enter(race, entry))
+        self._follow(race)
+        if race.regulation is not None:
+            race.regulation.holders = [self._champion] if self._champion else []
+            self._goal = goal = race.regulation.goal
+            if goal.pairs and not self.objective.track:
+                self.objective = replace(self.objective, track=goal.objective(*columns).track)
+                self._say(f"Found what the reward asks for. {' '.join(str(self.objective).splitlines())}")
+            if self._charge is None and entries.has_limits(goal):
+                self._charge = LimitCharge.starting(goal, replay)
+        self._settled = self.objective
 
     def _follow(self, race: Race) -> None:
         self.learner = race.leader.learner
         self.settings = self.learner.settings
+        if (finals := race.finals) is not None and finals.results:
+            is_leader = finals.winner == len(finals.finalists) - 1
+            self._champion = None if is_leader else finals.finalists[finals.winner]
+
+    def _end_regulation(self, race: Race) -> None:
+        self._decided = True
+        if self._charge is not None:
+            self._say(*self._charge.report([column.name for column in columns_of(self.env)[0]]))
+        if race.finals is not None and race.finals.results:
+            self._say(*race.finals.report())
+        else:
+            self._say("The run was too short for a trial of each controller, so none was chosen: train for longer.")
 
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         if (race := self._race) is not None:
@@ -200,22 +333,39 @@ class AutoHFPS(HFPS):
                 self._start_turn(race)
         if self._race is None:
             return super()._choose_actions(learning_starts, n_envs)
-        actions = self._player.act(self._last_obs, self._last_episode_starts, self._exploring(), self.num_timesteps)  # type: ignore[arg-type]
+        starts: Any = self._last_episode_starts
+        actions = self._player.act(self._last_obs, starts, self._exploring(), self.num_timesteps)
+        if (max_move := self._max_move()) is not None:
+            wanted, last = actions.reshape(n_envs, -1), last_actions(self.replay_buffer, starts)
+            allowed = self.policy.actions.limit(wanted, np.where(np.isnan(last), wanted, last), max_move)
+            if (allowed != wanted).any():
+                actions = allowed.astype(actions.dtype).reshape(actions.shape)
+                self._player.overridden(actions)
         return actions, actions
 
     def _start_turn(self, race: Race) -> None:
         replay, normalizer = self.replay_buffer, self._vec_normalize_env
         assert self._last_episode_starts is not None
-        self._player, seed = race.start_turn(replay, self._last_episode_starts)
-        if race.is_over:
+        player, seed = race.start_turn(replay, self._last_episode_starts)
+        if race.is_over and race.regulation is None:
             self._race, self._decided, self._exploration = None, True, Exploration()
             self._last_state = self.learner.state_after(replay, normalizer, self._last_episode_starts)
             return
-        if seed is not None:  # Each entrant meets the same episode, and the same random actions.
-            self._exploration = Exploration(seed)
-            if race.umpire.episodic:
-                self._restart_episodes(seed)
+        if seed is not None or self._exploration.seed is not None:
+            self._exploration = Exploration(seed)  # Each entrant meets the same episode, and the same random actions.
+        if seed is not None and race.umpire.episodic:
+            self._restart_episodes(seed)
+        self._player = player if race.entered else self._first_player(player)
         self._player.take_over(replay, normalizer, self._last_episode_starts)
+
+    def _first_player(self, learner: Player) -> Player:
+        """Who takes the steps before the race proper."""
+        if self._champion is not None:
+            return AgentPlayer(self._champion.agent, _DITHER)
+        if self.warm_up is None:
+            return learner
+        going_on = isinstance(last := getattr(self, "_player", None), ControllerPlayer)
+        return last if going_on else ControllerPlayer(self.warm_up, self.policy.actions, _DITHER, self.n_envs)  # type: ignore[return-value]
 
     def _restart_episodes(self, seed: int) -> None:
         assert self.env is not None
@@ -234,10 +384,13 @@ class AutoHFPS(HFPS):
     def _store_transition(self, replay_buffer: Any, *step: Any) -> None:  # type: ignore[override]
         super()._store_transition(replay_buffer, *step)
         if (race := self._race) is not None:
-            for sentence in race.count(replay_buffer):
-                self._say(sentence)
+            if self._charge is not None:
+                self._charge.apply(replay_buffer)
+            self._say(*race.count(replay_buffer))
             if not race.umpire.in_turn:
                 self._follow(race)
+            if race.regulation is not None and race.is_over and not self._decided:
+                self._end_regulation(race)
 
     # A start from a log
 

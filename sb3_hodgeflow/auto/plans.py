@@ -76,6 +76,16 @@ def entrants(window: int, actions: Actions) -> list[dict[str, Any]]:
     return plans
 
 
+def beside_guests(window: int, actions: Actions) -> list[dict[str, Any]]:
+    """The learners of levels in a race for a regulator. The one that regulates best is the favourite."""
+    far_sighted, steady, regulating = entrants(window, actions)[:3]
+    return [regulating, steady, far_sighted]
+
+
+def for_moves(window: int) -> dict[str, Any]:
+    return _plan(0.9, 1, Memory(max(window + 1, 4)), 0.1) | {"action_levels": 21}
+
+
 #: Learners that all start from what a log taught. A log often cannot show which targets suit the plant.
 AFTER_A_LOG: list[dict[str, Any]] = [{}, {"n_steps": 5, "td_clip": 1.0}, {"n_steps": 1, "td_clip": 0.05}]
 

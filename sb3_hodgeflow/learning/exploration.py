@@ -25,6 +25,7 @@ class Exploration:
     rate, longest = 0.0, 1
 
     def __init__(self, seed: int | None = None) -> None:
+        self.seed = seed
         self._own = None if seed is None else np.random.RandomState(seed)
         self._held: dict[int, tuple[np.ndarray, int]] = {}  # By environment: the levels, and the steps left.
 

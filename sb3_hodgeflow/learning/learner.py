@@ -233,7 +233,7 @@ class Learner:
     def predict(self, observation: Any, state: State, episode_start: np.ndarray | None) -> tuple[np.ndarray, State]:
         """The greedy actions, as ``policy.predict`` gives them."""
         if self._path is not None and self._path.can_act(self.policy):
-            return self.policy.predict_with(self._path.network, observation, state, episode_start)
+            return self.policy.predict_with(self._path.network.__call__, observation, state, episode_start)
         return self.policy.predict(observation, state, episode_start, deterministic=True)
 
     @_or_with_autograd

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from sb3_hodgeflow._options import option
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.plant.pairs import Pair, pairs_by_name
 from sb3_hodgeflow.plant.signals import Column, columns_named, find_column, same_unit
 
 Key = str | int
 
 
+@stored
 @dataclass(frozen=True)
 class Objective:
     """What a controller should achieve. Every field is optional, and ``print(objective)`` says it in sentences.
@@ -146,6 +148,7 @@ class Objective:
         return "\n".join(lines)
 
 
+@stored
 @dataclass(frozen=True, eq=False)
 class Goal:
     """An objective as plain data, by index in the flattened observation and action.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.plant.signals import Column, split_unit
 
 _SET_POINT = re.compile(
@@ -16,6 +17,7 @@ _READING = re.compile(
 _SURROUNDINGS = {"ambient", "amb", "outdoor", "outside", "environment", "disturbance", "load", "feed", "inlet"}
 
 
+@stored
 class Pair(NamedTuple):
     """A reading and what it should follow, by their indices in the flattened observation.
 

@@ -22,6 +22,9 @@ class Player(Protocol):
     def act(self, observations: Any, starts: np.ndarray, exploration: Exploration, step: int) -> np.ndarray:
         """An action for each environment."""
 
+    def overridden(self, actions: np.ndarray) -> None:
+        """These were applied in place of the actions that it has just given."""
+
 
 class Turn(NamedTuple):
     """An episode in each environment or, on a plant whose episodes do not end, a stretch of steps.

@@ -50,6 +50,9 @@ class LevelsEntrant:
         actions, self._state = self.learner.act(observations, self._state, starts, exploration, step)
         return actions
 
+    def overridden(self, actions: np.ndarray) -> None:
+        self._state = self.learner.policy.remember(self._state, actions)
+
     def agents(self) -> Sequence[Agent]:
         return [agent] if (agent := self.learner.agent()) else []
 

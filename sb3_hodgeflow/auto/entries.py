@@ -1,0 +1,143 @@
+"""Who enters a race. The first steps decide: they size the memory, and show whether the task has set points."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_hodgeflow.auto import plans
+from sb3_hodgeflow.auto.lags import needed_window
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.learning.coverage import starting_action
+from sb3_hodgeflow.learning.learner import Blueprint, Learner
+from sb3_hodgeflow.learning.spaces import describe_actions, describe_observations
+from sb3_hodgeflow.plant.objective import Goal
+from sb3_hodgeflow.plant.pairs import pairs_by_name
+from sb3_hodgeflow.plant.signals import Column
+from sb3_hodgeflow.race.entrant import Entrant
+from sb3_hodgeflow.race.levels import LevelsEntrant
+from sb3_hodgeflow.race.moves import MovesEntrant, MovesRecord
+from sb3_hodgeflow.race.race import Race
+from sb3_hodgeflow.race.regulation import Regulation
+from sb3_hodgeflow.race.steps import RecentSteps, recent_steps
+from sb3_hodgeflow.runtime import Moves
+
+# The first steps are read up to this many.
+_MOST_STEPS = 20_000
+# The finest move, and the finest error that a learner of moves sees, are about one part in this many.
+_FINENESS = 300.0
+# A move of the whole span costs this many deviations of the reward.
+_TRAVEL_PRICE = 0.3
+
+
+class Entry(NamedTuple):
+    """What a race is entered with.
+
+    :param first: the learner so far, whose settings the others share
+    :param given: the names of the settings that the user has fixed
+    :param knows_a_log: whether ``first`` has learned from a log. The others then start as copies of it
+    :param goal: with the pairs that the user named, if any. ``None`` where no agent can be plain data
+    """
+
+    replay: TransitionBuffer
+    first: Learner
+    blueprint: Blueprint
+    given: Collection[str]
+    knows_a_log: bool
+    goal: Goal | None
+    columns: Sequence[Column]
+
+
+def enter(race: Race, entry: Entry) -> list[str]:
+    """Start the race proper, and return sentences on what was found."""
+    if race.veterans is not None:
+        regulation = regulation_for(entry, entry.first.policy.memory.window, race.umpire.horizon, race.veterans)
+        race.enter([race.leader], regulation)
+        return []
+    window, news = _window_needed(entry, race.umpire.steps)
+    regulation, actions = regulation_for(entry, window, race.umpire.horizon), entry.first.policy.actions
+    if entry.knows_a_log:
+        chosen = plans.AFTER_A_LOG
+    else:
+        chosen = (plans.beside_guests if regulation and regulation.guests else plans.entrants)(window, actions)
+    race.enter([LevelsEntrant(learner) for learner in _learners(entry, chosen)], regulation)
+    return news
+
+
+def _window_needed(entry: Entry, steps: int) -> tuple[int, list[str]]:
+    replay, policy = entry.replay, entry.first.policy
+    if "memory" in entry.given or entry.knows_a_log or not replay.size():
+        return policy.memory.window, []
+    window = min(needed_window(replay, policy.inputs), replay.buffer_size // 4)
+    found = f"values from up to {window} step{'s' * (window > 1)} back" if window else "no earlier step"
+    return window, [f"In the first {steps:,} steps, {found} helped to predict what came next."]
+
+
+def _learners(entry: Entry, chosen: list[dict[str, Any]]) -> list[Learner]:
+    first, make = entry.first, type(entry.first)
+    own = replace(first.settings, memory=first.policy.memory)
+    settings = plans.distinct(own, chosen, entry.given)
+    first.settings = settings[0]
+    learners = [first if own.memory == settings[0].memory else make(settings[0], entry.blueprint)]
+    learners += [make(one, entry.blueprint) for one in settings[1:]]
+    if entry.knows_a_log:
+        for learner in learners[1:]:
+            learner.set_parameters(first.parameters())
+    return learners
+
+
+def regulation_for(entry: Entry, window: int, horizon: int, veterans: Sequence[Entrant] = ()) -> Regulation | None:
+    """``None`` for a task with no set point, no limit and no ``max_move``.
+
+    :param veterans: the learners of moves of an earlier race, which then go on
+    """
+    goal, continuous = entry.goal, takes_moves(entry.blueprint)
+    if goal is None or not entry.replay.size():
+        return None
+    limits_moves = bool(np.isfinite(goal.max_move).any())
+    if not (continuous or goal.pairs or limits_moves or has_limits(goal)):
+        return None
+    steps = recent_steps(entry.replay, _MOST_STEPS // entry.replay.n_envs + 1).by_environment()
+    if continuous and not goal.pairs:
+        pairs = pairs_by_name(entry.columns)
+        goal = replace(goal, pairs=pairs, tolerance=np.full(len(pairs), np.nan))
+    if not (goal.pairs or limits_moves or has_limits(goal)):
+        return None
+    guests: list[Entrant] = []
+    if continuous and (goal.pairs or limits_moves):
+        guests += veterans or [_moves_entrant(entry, goal, steps, window)]
+    return Regulation(goal, _error_sizes(goal, steps), guests, [0] * len(guests))
+
+
+def has_limits(goal: Goal) -> bool:
+    return bool(np.isfinite([goal.low, goal.high]).any())
+
+
+def takes_moves(blueprint: Blueprint) -> bool:
+    """Whether the action is a continuous quantity, and the observation holds only numbers."""
+    space = blueprint.action_space
+    numbers = not describe_observations(blueprint.observation_space).symbols.any()
+    return isinstance(space, spaces.Box) and np.dtype(space.dtype).kind == "f" and numbers
+
+
+def _error_sizes(goal: Goal, steps: RecentSteps) -> np.ndarray:
+    sizes = np.sqrt(np.square(goal.errors(steps.next_observations)).mean(axis=0))
+    return np.where(sizes > 0, sizes, 1.0)
+
+
+def _moves_entrant(entry: Entry, goal: Goal, steps: RecentSteps, window: int) -> MovesEntrant:
+    blueprint = entry.blueprint
+    acted, width = describe_actions(blueprint.action_space), steps.observations.shape[1]
+    basis = goal.errors(np.vstack((np.eye(width), np.zeros(width))))
+    errors = (np.vstack((basis[:-1] - basis[-1], basis[-1])) / _error_sizes(goal, steps)).T
+    span = acted.high - acted.low
+    largest = np.minimum(span, goal.max_move)
+    moves = Moves(errors, _FINENESS, largest, _FINENESS, acted.low, acted.high, tuple(acted.shape), acted.dtype)
+    start = starting_action(steps.observations, steps.actions, steps.dones, [pair.set_point for pair in goal.pairs])
+    price = _TRAVEL_PRICE * steps.rewards.std() / np.where(span > 0, span, 1.0)
+    # The user's levels and degrees are those of the action, and not of its changes.
+    given = {*entry.given} - {"action_levels", "action_degree"}
+    (settings,) = plans.distinct(replace(entry.first.settings, conservatism=0), [plans.for_moves(window)], given)
+    return MovesEntrant(MovesRecord(settings, moves, start, price), blueprint)

@@ -1,0 +1,132 @@
+"""The last part of a race for a regulator: agents that no longer learn meet the same trials."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_hodgeflow._stored import stored
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.plant.objective import Goal
+from sb3_hodgeflow.race import judge
+from sb3_hodgeflow.race.entrant import Score, Turn
+from sb3_hodgeflow.race.players import AgentPlayer, Stress
+from sb3_hodgeflow.race.steps import RecentSteps, recent_steps
+from sb3_hodgeflow.runtime import Agent
+
+# The kinds of trial, in the order in which they repeat.
+_PROGRAMME = ("plain", "margin", "load", "plain")
+# The load, as a share of the action's span, and the steps over which a reading's noise is smoothed out.
+_LOAD, _SMOOTHING = 0.15, 3
+# After one programme, a finalist that costs this many times as much as the winner so far has no more trials.
+_HOPELESS = 1.5
+
+
+@stored
+class Finalist(NamedTuple):
+    """:param description: as in "the controller that …" """
+
+    kind: str
+    description: str
+    agent: Agent
+
+    def limited(self, max_move: np.ndarray) -> "Finalist":
+        return self._replace(agent=replace(self.agent, max_move=max_move)) if np.isfinite(max_move).any() else self
+
+
+@stored
+@dataclass
+class Finals:
+    """A round gives each finalist one trial of one kind. The n-th rounds of all kinds share a seed.
+
+    :param sizes: the usual size of each error
+    :param dead_time: the plant's, in steps
+    :param best_reward: the reward of a step on which all goes well
+    :param lost: for each finalist but the winner so far, why it is not
+    """
+
+    finalists: list[Finalist]
+    goal: Goal
+    sizes: np.ndarray
+    dead_time: float
+    best_reward: float
+    seed: int
+    running: list[int]
+    winner: int
+    lost: dict[int, str] = field(default_factory=dict)
+    results: judge.Results = field(default_factory=dict)
+    this_round: dict[int, judge.Trial] = field(default_factory=dict)
+    rounds: int = 0
+    longest: int = 0
+
+    def _kind(self) -> str:
+        kind = _PROGRAMME[self.rounds % len(_PROGRAMME)]
+        regulates = bool(self.goal.pairs) and self.finalists[0].agent.acted.continuous
+        return kind if regulates and (self.goal.margin or kind != "margin") else "plain"
+
+    def _next_up(self) -> int:
+        return next(who for who in self.running if who not in self.this_round)
+
+    def next_turn(self, replay: TransitionBuffer) -> Turn:
+        kind, who, margin = self._kind(), self._next_up(), self.goal.margin
+        stress = {"margin": Stress(1 + margin, margin * self.dead_time), "load": Stress(load=_LOAD)}.get(kind)
+        earlier = len(self.results.get(kind, {}).get(who, ()))
+        return Turn(AgentPlayer(self.finalists[who].agent, stress=stress), self.seed + earlier * replay.n_envs)
+
+    def end_turn(self, score: Score, replay: TransitionBuffer) -> None:
+        steps, who = recent_steps(replay, score.rows), self._next_up()
+        self.longest = max(self.longest, int(score.lengths.max()))
+        episodes = np.array([self._measure(steps, score, env) for env in range(replay.n_envs)])
+        self.this_round[who] = judge.Trial(*episodes[:, :-2].mean(axis=0).tolist(), *map(int, episodes[:, -2:].sum(0)))
+        if len(self.this_round) < len(self.running):
+            return
+        for who, trial in self.this_round.items():
+            self.results.setdefault(self._kind(), {}).setdefault(who, []).append(trial)
+        self.this_round, self.rounds = {}, self.rounds + 1
+        self.winner, lost = judge.choose(self.results, self.running)
+        self.lost = {who: reason for who, reason in (self.lost | lost).items() if who != self.winner}
+        if self.rounds >= len(_PROGRAMME):
+            self.running = [
+                who
+                for who in self.running
+                if who == self.winner or self.plain(who).cost < _HOPELESS * self.plain(self.winner).cost
+            ]
+
+    def report(self) -> list[str]:
+        """Sentences on who won, and why the others did not."""
+        kind, description, _ = self.finalists[self.winner]
+        sentences = [
+            f"Passed over the controller that {self.finalists[who].description}: {reason}. Its return in the trials "
+            f"was {-self.plain(who).cost + self.plain(self.winner).cost:+.4g} beside the winner's."
+            for who, reason in sorted(self.lost.items())
+        ]
+        if self.results and np.isfinite([self.goal.low, self.goal.high]).any():
+            trials = self.results["plain"][self.winner]
+            sentences.append(
+                f"In its {len(trials)} plain trials, the winner was past a limit on "
+                f"{sum(trial.breaches for trial in trials):,} steps. Limits are not guaranteed: keep your interlocks."
+            )
+        return [*sentences, f'Chose the controller that {description}. Its kind is "{kind}".']
+
+    def plain(self, who: int) -> judge.Trial:
+        """A finalist's means over the plain trials."""
+        return judge.Trial(*np.mean(self.results["plain"][who], axis=0))
+
+    def _measure(self, steps: RecentSteps, score: Score, env: int) -> judge.Trial:
+        length = max(int(score.lengths[env]) - (score.rows - len(steps.rewards)), 1)
+        seen, acted, rewards = (part[:length, env] for part in (steps.next_observations, steps.actions, steps.rewards))
+        errors = self.goal.errors(seen) / self.sizes
+        readings = seen[:, [pair.reading for pair in self.goal.pairs]] / self.sizes
+        moves = np.abs(np.diff(acted, axis=0)) / (2 * self.finalists[0].agent.acted.reach)
+        # An episode that ends as soon as the plant is where it should be is no trip.
+        tripped = bool(score.terminated[env]) and rewards[-1] < rewards.max() - 0.1 * np.ptp(rewards)
+        lacking = self.best_reward * (self.longest if tripped and self.best_reward > 0 else score.lengths[env])
+        return judge.Trial(
+            cost=lacking - score.returns[env],
+            travel=moves.sum() / length,
+            swing=np.abs(readings[_SMOOTHING:] - readings[:-_SMOOTHING]).sum() / _SMOOTHING / length,
+            error=np.abs(errors).sum() / length,
+            offset=np.abs(np.median(errors[length // 2 :], axis=0)).sum(),
+            breaches=int(self.goal.breach(seen).any(axis=1).sum()),
+            trips=int(tripped and score.lengths[env] < self.longest),
+        )

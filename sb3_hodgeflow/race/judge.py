@@ -1,0 +1,99 @@
+"""Chooses between finalists as a control engineer would: safe, then sound, then good, then calm."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_hodgeflow._stored import stored
+
+#: A cost within this share of the lowest is close to it, and so is one that the trials cannot tell from it.
+CLOSE = 0.03
+# A reading that travels this many times as far as it needs to is oscillating.
+_OSCILLATION = 1.5
+# An offset counts if it is this many times another's, and this share of that other's mean error.
+_OFFSET_RATIO, _OFFSET_SHARE = 3.0, 0.2
+# A flaw rules a finalist out only if a sound one costs less than this many times as much in the same trials.
+_ALTERNATIVE = 1.25
+# Where every finalist passes a limit, counts within this factor of the lowest are alike.
+_ALIKE = 1.25
+
+
+@stored
+class Trial(NamedTuple):
+    """One turn of one finalist. Errors and readings are in units of each error's usual size.
+
+    :param cost: what its return lacks of the best reward on every step
+    :param travel: the mean move in a step, as a share of the action's span
+    :param swing: how far the tracked readings travel in a step, with their noise smoothed out
+    :param error: the mean size of the errors
+    :param offset: the size of their median, over the later half
+    :param breaches: the steps on which a reading was past a limit
+    :param trips: the episodes that were terminated on a step with a poor reward
+    """
+
+    cost: float
+    travel: float
+    swing: float
+    error: float
+    offset: float
+    breaches: int
+    trips: int
+
+
+#: For each kind of trial, of "plain", "margin" and "load": by finalist, its trials on seeds that all of them met.
+Results = dict[str, dict[int, list[Trial]]]
+
+
+def choose(results: Results, running: Sequence[int]) -> tuple[int, dict[int, str]]:
+    """The winner, and for each of the others a clause that says why it lost."""
+    left, lost = list(running), {}
+
+    def mean(kind: str, field: str, who: int) -> float:
+        return float(np.mean([getattr(trial, field) for trial in results[kind][who]]))
+
+    def rule_out(reason: str, fails: Callable[[int], bool]) -> None:
+        out = [who for who in left if fails(who)]
+        if len(out) < len(left):
+            lost.update(dict.fromkeys(out, reason))
+            left[:] = [who for who in left if who not in out]
+
+    def rule_out_flaw(reason: str, kind: str, flawed: Callable[[int], bool]) -> None:
+        sound = min((mean(kind, "cost", who) for who in left if not flawed(who)), default=np.inf)
+        rule_out(reason, lambda who: flawed(who) and sound < _ALTERNATIVE * mean(kind, "cost", who))
+
+    def better(kind: str, who: int) -> list[int]:
+        return [other for other in left if mean(kind, "cost", other) < _ALTERNATIVE * mean(kind, "cost", who)]
+
+    def oscillates(who: int) -> bool:
+        plain = np.mean([trial.swing for trial in results["plain"][who][: len(results["margin"][who])]])
+        needed = min([float(plain), *(mean("margin", "swing", other) for other in better("margin", who))])
+        return bool(mean("margin", "swing", who) > _OSCILLATION * needed)
+
+    def keeps_offset(who: int) -> bool:
+        return any(
+            mean("load", "offset", who)
+            > max(_OFFSET_RATIO * mean("load", "offset", other), _OFFSET_SHARE * mean("load", "error", other))
+            for other in better("load", who)
+        )
+
+    for field, reason in (("trips", "it tripped the plant more often"), ("breaches", "it passed a limit more often")):
+        fewest = min(mean("plain", field, who) for who in left)
+        rule_out(reason, {who for who in left if mean("plain", field, who) > _ALIKE * fewest}.__contains__)
+    if "margin" in results:
+        rule_out_flaw("it oscillated when the gain and the dead time were off", "margin", oscillates)
+    if "load" in results:
+        rule_out_flaw("it kept an offset under a new load", "load", keeps_offset)
+
+    costs = {who: np.array([trial.cost for trial in results["plain"][who]]) for who in left}
+    lowest = costs[min(left, key=lambda who: mean("plain", "cost", who))]
+    rule_out("its return was lower", lambda who: not _is_close(costs[who], lowest))
+    winner = min(left, key=lambda who: mean("plain", "travel", who))
+    rule_out("it moved the action more, for much the same return", lambda who: who != winner)
+    return winner, lost
+
+
+def _is_close(costs: np.ndarray, lowest: np.ndarray) -> bool:
+    excess, allowed = costs - lowest, CLOSE * abs(lowest.mean())
+    doubt = excess.std(ddof=1) / np.sqrt(len(excess)) if len(excess) > 1 else 0.0
+    return bool(excess.mean() <= max(allowed, min(doubt, 3 * allowed)))

@@ -1,0 +1,63 @@
+"""What an objective adds to a race: entrants of other kinds, and finals in which an engineer's judge decides."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sb3_hodgeflow._stored import stored
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.plant.objective import Goal
+from sb3_hodgeflow.race.entrant import Entrant, Turn
+from sb3_hodgeflow.race.finals import Finalist, Finals
+from sb3_hodgeflow.race.steps import recent_steps
+from sb3_hodgeflow.race.umpire import Umpire
+
+#: The share of the steps before the finals that each kind of guest may take. The learners of levels take the rest.
+SHARES = {"linear": 0.45, "moves": 0.25}
+#: The finals take enough steps for this many turns, within these shares of the run.
+_FINAL_TURNS, FINAL_SHARES = 20, (0.15, 0.35)
+_BEST_OF_STEPS = 20_000
+
+
+@stored
+@dataclass
+class Regulation:
+    """:param sizes: the usual size of each error
+    :param guests: the entrants that are not in the standings, and only meet the others in the finals
+    :param taken: the steps that each guest has had
+    :param holders: the winners of earlier races, which meet the finals again
+    """
+
+    goal: Goal
+    sizes: np.ndarray
+    guests: list[Any]
+    taken: list[int]
+    holders: list[Finalist] = field(default_factory=list)
+    finals: Finals | None = None
+
+    def practice(self, umpire: Umpire, n_envs: int) -> int:
+        """The steps before the finals."""
+        shortest, longest = (share * umpire.horizon for share in FINAL_SHARES)
+        return umpire.horizon - int(min(max(_FINAL_TURNS * umpire.longest * n_envs, shortest), longest))
+
+    def guest_turn(self, replay: TransitionBuffer, steps: int) -> tuple[int, Turn] | None:
+        """A turn for a guest that has had less than its share of the race's ``steps``, with that guest's place."""
+        for place, guest in enumerate(self.guests):
+            if self.taken[place] < SHARES[guest.kind] * steps:
+                turn = guest.next_turn(replay, int(np.random.randint(2**31 - 10**6)))
+                if turn is not None:
+                    return place, turn
+        return None
+
+    def open_finals(self, leader: Entrant, replay: TransitionBuffer) -> None:
+        finalists = [
+            Finalist(entrant.kind, str(entrant), agent)
+            for entrant in (*self.guests, leader)
+            for agent in entrant.agents()
+        ]
+        finalists = [one.limited(self.goal.max_move) for one in (*self.holders, *finalists)]
+        dead_time = max((getattr(guest, "dead_time", 0.0) for guest in self.guests), default=0.0)
+        best = float(np.quantile(recent_steps(replay, _BEST_OF_STEPS // replay.n_envs + 1).rewards, 0.99))
+        seed, running = int(np.random.randint(2**31 - 10**6)), list(range(len(finalists)))
+        self.finals = Finals(finalists, self.goal, self.sizes, max(dead_time, 1.0), best, seed, running, winner=0)
