@@ -87,7 +87,7 @@ class Episodes:
     def _feel(self, now: int) -> None:
         """To shorten a dead time, the last few actions are rewritten, as if each had come earlier."""
         given = self.trace[..., self._width :]
-        rewritten = 0 if self._delay is None else min(int(np.ceil(max(-self._delay.min(), 0))), self.step)
+        rewritten = 0 if self._delay is None else min(int(np.ceil(max(-self._delay.min(), 0))), self._past)
         for slot in range(now - rewritten, now + 1):
             action = given[:, :, slot]
             if self._delay is not None:
@@ -95,5 +95,5 @@ class Episodes:
                 earlier, episode, valve = when.astype(int), *np.indices(when.shape, sparse=True)
                 first, second = (given[:, episode, at, valve] for at in (earlier, np.minimum(earlier + 1, now)))
                 action = first + (when - earlier) * (second - first)
-            load = self._load[:, slot - self._past]
+            load = self._load[:, slot - self._past] if slot >= self._past else 0.0
             self._felt[:, :, slot, self._width :] = self._start + self._gain * (action - self._start + load)
