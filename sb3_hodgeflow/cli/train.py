@@ -6,8 +6,10 @@ from pathlib import Path
 import gymnasium as gym
 
 from sb3_hodgeflow._checks import check_count, check_range
+from sb3_hodgeflow._text import printable
 from sb3_hodgeflow._user_code import import_packages
 from sb3_hodgeflow.cli._log_flags import add_log_flags, log_options
+from sb3_hodgeflow.cli._objective_flags import add_objective_flags, objective_from
 from sb3_hodgeflow.cli._zoo_flags import add_environment_flags
 
 _STEPS = 100_000
@@ -16,27 +18,30 @@ _STEPS = 100_000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="an environment, as an ID or MODULE:CLASS, or a log")
     parser.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="for model.zip, controller.py and report.html"
+        "--out", type=Path, required=True, metavar="DIR", help="for the model, the controllers and the report"
     )
     parser.add_argument(
         "--steps", type=float, metavar="N", help=f"steps on an environment (default: {_STEPS}), or updates on a log"
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
     parser.add_argument("--log", metavar="FILE", help="a log of the environment, to learn from first")
-    parser.add_argument("--controller", metavar="MODULE:NAME", help="yours, to compare with (default: random actions)")
+    parser.add_argument("--controller", metavar="MODULE:NAME", help="yours, to start under and to compare with")
+    add_objective_flags(parser)
     add_environment_flags(parser)
     add_log_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    """The status is 3 if a log gives no controller."""
     # These are slow to import, and --help does not need them.
     from sb3_hodgeflow import job
+    from sb3_hodgeflow.job.answer import NO_CONTROLLER
     from sb3_hodgeflow.plant.reading import names_a_log, read_log
 
     steps, seed = None if args.steps is None else check_count("--steps", args.steps), args.seed
-    check_range("--seed", seed, 0, 2**31 - 1)
+    check_range("--seed", seed, 0, 2**32 - 1)
     import_packages(args.gym_packages)
-    options = log_options(args)
+    options, objective = log_options(args), objective_from(args)
     if args.source not in gym.registry and names_a_log(args.source):
         for flag in ("log", "controller", "env_kwargs"):
             if getattr(args, flag):
@@ -44,13 +49,17 @@ def run(args: argparse.Namespace) -> int:
                     f"--{flag.replace('_', '-')} needs an environment as SOURCE. A model that learns from a log is "
                     "compared with the logged behaviour"
                 )
-        task: job.Job = job.LogJob(read_log(args.source, **options), steps, seed)
+        task: job.Job = job.LogJob(read_log(args.source, **options), steps, seed, objective)
     elif options and not args.log:
         raise ValueError("the flags for columns and cells apply only to a log: give one as SOURCE or with --log")
     else:
         log = read_log(args.log, **options) if args.log else None
-        task = job.PlantJob(args.source, dict(args.env_kwargs), args.controller, log, steps or _STEPS, seed)
+        task = job.PlantJob(args.source, dict(args.env_kwargs), args.controller, log, steps or _STEPS, seed, objective)
     answer = job.run(task, args.out)
-    print(f"{answer.headline}\n{answer.amount}\n{answer.certainty}")
-    print(f"See {args.out / job.REPORT}. The controller is {args.out / job.CONTROLLER}.")
+    lines = answer.headline, *(f"  {check}" for check in answer.checks), answer.amount, answer.certainty, answer.advice
+    print(*map(printable, filter(None, lines)), sep="\n")
+    if answer.verdict == NO_CONTROLLER:
+        print(f"See {args.out / job.REPORT}.")
+        return 3
+    print(f"See {args.out / job.REPORT}. The controller is {args.out / job.CONTROLLER}, or {job.CONTROLLER_C} in C.")
     return 0

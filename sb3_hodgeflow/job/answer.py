@@ -1,22 +1,69 @@
 """The answer in plain words: is it better, by how much, and how sure is that?"""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_hodgeflow._statistics import mean_interval, paired_difference, percent_change
 
+#: The verdicts. Only the first is green. ``CAUTION`` is a higher return that is not enough to switch the agent on.
+BETTER, CAUTION, UNCLEAR, WORSE, NO_CONTROLLER = "better", "caution", "unclear", "worse", "none"
+
 
 class Answer(NamedTuple):
-    verdict: str  # "better", "worse" or "unclear"
+    verdict: str
     headline: str
     amount: str
     certainty: str
+    advice: str = ""
+    checks: tuple[str, ...] = ()
 
 
-def number(value: float) -> str:
-    """To four digits, and without an exponent where that is readable."""
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
+class Check(NamedTuple):
+    """:param fault: a clause on how the agent fails. It is empty if it passes, and ``None`` if nothing is asked"""
+
+    label: str
+    agent: str
+    rival: str
+    fault: str | None
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.agent}, against {self.rival}.{' This fails.' if self.fault else ''}"
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Without an exponent where that is readable."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
+
+
+def judged(answer: Answer, checks: Sequence[Check]) -> Answer:
+    """An agent that fails a check gets no green headline, whatever its return."""
+    answer = answer._replace(checks=tuple(map(str, checks)))
+    faults = [check.fault for check in checks if check.fault]
+    if not faults or answer.verdict == WORSE:
+        return answer
+    said = ", and ".join(faults[:3]) + (f", and it fails {len(faults) - 3} more checks" if faults[3:] else "")
+    verdict = CAUTION if answer.verdict == BETTER else answer.verdict
+    return answer._replace(verdict=verdict, headline=f"Do not switch the agent on yet: {said}.")
+
+
+def from_trips(tripped: np.ndarray, returns: np.ndarray, lengths: np.ndarray, name: str) -> Answer | None:
+    """If the agent gains by ending episodes early. Each array has a row for the agent, and one for the rival."""
+    sooner = tripped[0] & (lengths[0] < lengths[1])
+    costs = -returns.sum(axis=1) / lengths.sum(axis=1)
+    if lengths[0].sum() >= lengths[1].sum() or costs.max() <= 0 or (returns[0] - returns[1])[sooner].sum() <= 0:
+        return None
+    enough = 2 * (-returns / lengths).max() * lengths.max()
+    return Answer(
+        WORSE,
+        "The agent ends episodes early, which stops the cost. Mend the reward, and do not put it in service.",
+        f"It tripped the plant in {tripped[0].sum()} of {len(sooner)} fresh episodes, against {tripped[1].sum()} for "
+        f"{name}. Its cost is {number(costs[0])} a step, against {number(costs[1])}.",
+        "A step costs, and a trip ends the episode, so the reward pays for a trip.",
+        "Make the step that trips cost more than the rest of an episode could: give it a reward of "
+        f"{number(-float(f'{enough:.1g}'))}. If ending the episode is the aim, give that step a positive reward.",
+    )
 
 
 def from_episodes(agent: np.ndarray, rival: np.ndarray, name: str) -> Answer:
@@ -24,9 +71,9 @@ def from_episodes(agent: np.ndarray, rival: np.ndarray, name: str) -> Answer:
     difference = paired_difference((agent - rival)[None])
     verdict = _verdict(difference.low, difference.high)
     headline = {
-        "better": f"The agent is better than {name}.",
-        "worse": f"The agent is worse than {name}. Do not put it in service.",
-        "unclear": f"The agent is not clearly better or worse than {name}.",
+        BETTER: f"The agent is better than {name}.",
+        WORSE: f"The agent is worse than {name}. Do not put it in service.",
+        UNCLEAR: f"The agent is not clearly better or worse than {name}.",
     }[verdict]
     spread = mean_interval(rival)
     amount = _amount(agent.mean(), rival.mean(), name, "an episode", with_percent=spread.low * spread.high > 0)
@@ -42,9 +89,9 @@ def from_estimate(estimate: Any) -> Answer:
     (low, high), span = estimate.gain_interval, f"over {estimate.horizon:,} steps"
     verdict, name = _verdict(low, high), "the logged behaviour"
     headline = {
-        "better": f"By the log, the agent is probably better than {name}.",
-        "worse": f"By the log, the agent is worse than {name}. Do not put it in service.",
-        "unclear": f"The log cannot tell whether the agent is better than {name}.",
+        BETTER: f"By the log, the agent is probably better than {name}.",
+        WORSE: f"By the log, the agent is worse than {name}. Do not put it in service.",
+        UNCLEAR: f"The log cannot tell whether the agent is better than {name}.",
     }[verdict]
     if np.isfinite([low, high]).all():
         amount = _amount(estimate.value, estimate.logged, "the log", span, with_percent=True, word="estimated")
@@ -60,7 +107,7 @@ def from_estimate(estimate: Any) -> Answer:
 
 
 def _verdict(low: float, high: float) -> str:
-    return "better" if low > 0 else "worse" if high < 0 else "unclear"
+    return BETTER if low > 0 else WORSE if high < 0 else UNCLEAR
 
 
 def _amount(agent: float, rival: float, name: str, per: str, with_percent: bool, word: str = "mean") -> str:

@@ -9,21 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from sb3_hodgeflow import _user_code
-from sb3_hodgeflow._files import atomic_write
+from sb3_hodgeflow._checksums import checksum
+from sb3_hodgeflow._folders import check_version, locked, write
 from sb3_hodgeflow.plant import Log
+from sb3_hodgeflow.plant.objective import Objective
 
 FORMAT_VERSION = 1
-MODEL, CONTROLLER, REPORT, CHECKPOINT, RECORD = (
-    "model.zip",
-    "controller.py",
-    "report.html",
-    "checkpoint.zip",
-    "job.json",
-)
-RESULTS = (MODEL, CONTROLLER, REPORT)
+MODEL, CHECKPOINT, RECORD = "model.zip", "checkpoint.zip", "job.json"
+CONTROLLER, CONTROLLER_C, REPORT, TEST = "controller.py", "controller.c", "report.html", "test.csv"
+_WORK = (MODEL, CONTROLLER, CONTROLLER_C, "controller.h", REPORT, TEST, CHECKPOINT)
 
 
 def code_digest(reference: str | None) -> str | None:
@@ -31,7 +27,7 @@ def code_digest(reference: str | None) -> str | None:
     file = getattr(_user_code.module_of(reference), "__file__", None) if reference and ":" in reference else None
     if file is None or not file.endswith(".py"):
         return None
-    return hashlib.sha256(ast.unparse(ast.parse(Path(file).read_bytes())).encode()).hexdigest()[:12]
+    return checksum(ast.unparse(ast.parse(Path(file).read_bytes())).encode())
 
 
 def log_digest(log: Log | None) -> str | None:
@@ -44,6 +40,10 @@ def log_digest(log: Log | None) -> str | None:
     return digest.hexdigest()[:12]
 
 
+def objective_text(objective: Objective | None) -> str | None:
+    return objective and " ".join(str(objective).splitlines())
+
+
 @contextmanager
 def claim(folder: Path, identity: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Keep other processes out, and give the job's record so far.
@@ -54,23 +54,17 @@ def claim(folder: Path, identity: dict[str, Any]) -> Iterator[dict[str, Any]]:
         raise ValueError(f"--out {folder} is a file: give the name of a folder")
     identity = json.loads(json.dumps(identity, default=repr))
     _read_record(folder, identity)  # A refusal leaves no trace.
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise OSError(f"another command is writing to {folder}: wait for it, or use another --out") from None
-    with lock:
+    with locked(folder):
         yield _read_record(folder, identity)
 
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:
-    with atomic_write(folder / RECORD) as file:
-        file.write(json.dumps(record, indent=1).encode())
+    write(folder / RECORD, json.dumps(record, indent=1))
 
 
 def _read_record(folder: Path, identity: dict[str, Any]) -> dict[str, Any]:
     new = {"format_version": FORMAT_VERSION, "job": identity}
-    work = [name for name in (*RESULTS, CHECKPOINT) if (folder / name).exists()]
+    work = [name for name in _WORK if (folder / name).exists()]
     if not (folder / RECORD).exists():
         if work:
             raise ValueError(f"{folder} holds a {work[0]} that this command did not write: use another --out")
@@ -80,13 +74,14 @@ def _read_record(folder: Path, identity: dict[str, Any]) -> dict[str, Any]:
         version, earlier = int(record["format_version"]), dict(record["job"])
     except (ValueError, LookupError, TypeError):
         raise ValueError(f"{folder / RECORD} is damaged, or is not this command's: use another --out") from None
-    if version > FORMAT_VERSION:
-        raise ValueError(f"{folder} has format version {version}, newer than {FORMAT_VERSION}: upgrade sb3-hodgeflow")
-    if earlier == identity:
+    check_version(folder, version, FORMAT_VERSION)
+    # An older folder lacks some checksums, and so cannot differ in them.
+    compared = [name for name in identity | earlier if name in earlier or not name.endswith("checksum")]
+    name = next((name for name in compared if identity.get(name) != earlier.get(name)), None)
+    if name is None:
         return record
     if not work:
         return new
-    name = next(name for name in (*identity, *earlier) if identity.get(name) != earlier.get(name))
     raise ValueError(
         f"{folder} holds a different job: its {name} is {earlier.get(name)}, and this one's is {identity.get(name)}. "
         "Use another --out, or delete the folder"

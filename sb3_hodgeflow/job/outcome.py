@@ -1,19 +1,104 @@
-"""What the evaluation of a job found, ready for the page."""
+"""What the evaluation of a job found, ready for the page. A pair of anything is the agent's and then the rival's."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from sb3_hodgeflow.job.answer import Answer
+from sb3_hodgeflow.job.answer import Answer, Check, number
+from sb3_hodgeflow.plant.objective import Goal
+from sb3_hodgeflow.plant.signals import Column, split_unit
+from sb3_hodgeflow.plant.steps import Steps
+
+_TIME_UNITS = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
-class Trace(NamedTuple):
-    """One episode, with a row for each step. What was not observed is ``None``."""
+class Signals(NamedTuple):
+    """:param sample_time: in seconds, if it is known"""
 
-    observations: np.ndarray | None
+    observations: tuple[Column, ...]
+    actions: tuple[Column, ...]
+    goal: Goal
+    sample_time: float | None
+
+    def clock(self, steps: float) -> tuple[float, str]:
+        """A unit that suits a stretch of so many steps, after the length of one step in it."""
+        if self.sample_time is None:
+            return 1.0, "steps"
+        fitting = (unit for unit in _TIME_UNITS if steps * self.sample_time >= 3 * unit[1])
+        name, seconds = next(fitting, _TIME_UNITS[-1])
+        return self.sample_time / seconds, name
+
+    def duration(self, steps: float) -> str:
+        length, unit = self.clock(steps)
+        return f"{number(steps * length, 3)} {unit}"
+
+
+def name_of(column: Column) -> str:
+    """Without its unit."""
+    return split_unit(column.name)[0]
+
+
+def amount(value: float, column: Column) -> str:
+    """With the column's unit."""
+    return f"{number(value, 3)} {column.unit}".rstrip()
+
+
+class Shown(NamedTuple):
+    """An episode to plot."""
+
+    title: str
+    caption: str
+    agent: Steps
+    rival: Steps
+
+
+class StepTest(NamedTuple):
+    """:param target: where the reading's response should end
+    :param readings: what the step added to the reading, from shortly before it
+    :param actions: the same for the action
+    :param table: rows of a label, the agent's figure and the rival's
+    """
+
+    title: str
+    reading: Column
+    action: Column
+    target: float
+    lead: int  # Steps shown before the step
+    readings: tuple[np.ndarray, ...]
+    actions: tuple[np.ndarray, ...]
+    table: list[tuple[str, ...]]
+
+
+class MarginMap(NamedTuple):
+    """:param gains: as factors
+    :param delays: added dead time, as shares of ``dead_time``, which is in steps
+    :param costs: of shape (sides, delays, gains), as multiples of the rival's on the plant as it is
+    :param faults: of that shape: "oscillates", "trips" or ""
+    :param measure: the name of what ``costs`` holds
+    """
+
+    gains: list[float]
+    delays: list[float]
+    dead_time: float
+    costs: np.ndarray
+    faults: np.ndarray
+    measure: str
+
+
+class Fit(NamedTuple):
+    """A simulator that was fitted to a log, on a stretch that it was not fitted to.
+
+    :param table: its gains, lags and dead times, under a row of headings
+    :param readings: the columns of ``measured`` and ``simulated`` that it predicts
+    """
+
+    table: list[list[str]]
+    caption: str
+    readings: list[int]
+    measured: np.ndarray
+    simulated: np.ndarray
     actions: np.ndarray
-    rewards: np.ndarray | None
 
 
 class Curve(NamedTuple):
@@ -31,14 +116,18 @@ class Curve(NamedTuple):
 class Outcome:
     """:param rival: the name of what the agent is compared with
     :param table: rows of a label, the agent's figure and the rival's
-    :param traces: the agent's and the rival's, over the same episode
+    :param breaches: a sentence for each time that the agent took a reading past a limit
     """
 
     answer: Answer
     rival: str
-    table: list[tuple[str, str, str]]
-    curve: Curve | None
-    traces: tuple[Trace, Trace]
-    episode_caption: str
-    advice: str = ""
+    signals: Signals
+    table: list[tuple[str, ...]] = field(default_factory=list)
+    episodes: list[Shown] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    breaches: list[str] = field(default_factory=list)
+    step_tests: list[StepTest] = field(default_factory=list)
+    margin: MarginMap | None = None
+    fit: Fit | None = None
+    curve: Curve | None = None
     warnings: list[str] = field(default_factory=list)

@@ -2,6 +2,7 @@ import html
 import json
 import re
 import runpy
+import shutil
 import sys
 from functools import partialmethod
 from pathlib import Path
@@ -15,7 +16,7 @@ from filelock import FileLock
 from sb3_hodgeflow import AutoHFPS, record
 from sb3_hodgeflow._user_code import load
 from sb3_hodgeflow.cli import main
-from sb3_hodgeflow.job import answer, page, runner
+from sb3_hodgeflow.job import answer, figures, runner
 from sb3_hodgeflow.offline._estimate import Estimate
 
 # The cost is the distance of the action from the observed target, so `perfect` pays 0 and `far` at least 50 a step.
@@ -48,10 +49,22 @@ class Endless(Dial):
     def step(self, action):
         return *super().step(action)[:3], False, {}
 
+class Global(Dial):
+    newest = None
+
+    def __init__(self):
+        Global.newest = self
+
+    def step(self, action):
+        assert Global.newest is self
+        observation, reward, *rest = super().step(action)
+        return observation, reward * float(open("price.txt").read()), *rest
+
 def perfect(observation): return observation
 def far(observation): return 0 if observation[0] > 50 else 100
 def broken(observation): return "open"
 """
+CONTROLLERS = ("controller.py", "controller.c", "controller.h")
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +76,8 @@ def folder(tmp_path, monkeypatch):
     yield
     for env_id in set(gym.registry) - before:
         del gym.registry[env_id]
-    sys.modules.pop("dial", None)
+    for module in ("dial", "dial_costs"):
+        sys.modules.pop(module, None)
 
 
 @pytest.fixture
@@ -71,7 +85,7 @@ def quick(monkeypatch):
     """Without the diagnosis and the pictures."""
     monkeypatch.setattr(runner, "_diagnosis", lambda job: {"reason": "", "facts": [], "warnings": []})
     monkeypatch.setattr("sb3_hodgeflow.pages._data_uri", lambda figure: "")
-    monkeypatch.setattr(page, "_episode", lambda *args: None)
+    monkeypatch.setattr(figures, "episode", lambda *args: None)
 
 
 def train(*flags, source="dial:Dial"):
@@ -91,8 +105,9 @@ def test_a_worse_agent_is_called_so_at_the_top_and_a_second_run_changes_nothing(
     printed, written = capsys.readouterr().out, files()
     assert headline() == "The agent is worse than your controller. Do not put it in service."
     assert printed.startswith(headline()) and "better in 0 of 10 fresh episodes, and worse in 10" in printed
-    assert written.keys() == {"model.zip", "controller.py", "report.html", "job.json", ".lock"}
-    assert written["report.html"].count(b"data:image/png") == 2 and b"Verdict" in written["report.html"]
+    assert written.keys() == {"model.zip", *CONTROLLERS, "report.html", "job.json", ".lock"}
+    assert all(headline().encode() in written[name] for name in ("controller.py", "controller.h"))
+    assert written["report.html"].count(b"data:image/png") == 3 and b"Verdict" in written["report.html"]
     controller, model = runpy.run_path("out/controller.py")["Controller"](), AutoHFPS.load("out/model.zip")
     assert model.num_timesteps == 400 and controller([30.0]) == model.controller()([30.0])
 
@@ -124,6 +139,35 @@ def test_an_interrupted_job_resumes(quick, capsys):
     assert headline() == "The agent is better than your controller."
 
 
+def test_one_instance_at_a_time_the_largest_seed_and_a_plant_that_changes(quick, capsys):
+    Path("dial.py").write_text(f"import dial_costs\n{PLANT}")
+    Path("dial_costs.py").write_text("GAIN = 1")
+    flags = "--controller", "dial:perfect", "--seed", str(2**32 - 1)
+    for price, verdict in (("1", "is worse"), ("-1", "is better")):  # No checksum covers this file.
+        Path("price.txt").write_text(price)
+        assert train(*flags, source="dial:Global") == 0 and verdict in headline()
+    Path("dial_costs.py").write_text("GAIN = 2")
+    assert train(*flags, source="dial:Global") == 2 and "imported code's checksum" in capsys.readouterr().err
+
+
+def test_a_folder_of_the_first_release_opens_and_keeps_its_agent(quick):
+    shutil.unpack_archive(Path(__file__).parents[1] / "released/files/job.zip", "out")
+    before = files()
+    assert train("--steps", "900", source="hodgeflow/Heater-v0") == 0
+    assert all(files()[name] == before[name] for name in ("model.zip", "controller.py"))
+    assert b"Mean error of temperature" in files()["report.html"] and "controller.c" in files()
+
+
+@pytest.mark.xfail(reason="LogJob does not use the simulator yet")
+def test_a_log_that_cannot_tell_gives_a_test_and_no_controller(quick, capsys):
+    # The valve follows the reading exactly, at one set point.
+    reading = 50 + np.random.default_rng(0).normal(0, 0.1, 3000)
+    pd.DataFrame({"FIC1.PV": reading, "FIC1.SP": 50.0, "FIC1.OP": 40 - 2 * (reading - 50)}).to_csv("a.csv", index=False)
+    assert train(source="a.csv") == 3 and "test.csv" in capsys.readouterr().out
+    assert files().keys() == {"report.html", "test.csv", "job.json", ".lock"}
+    assert headline().startswith("This log gives no controller")
+
+
 def test_an_endless_plant_with_a_log_and_no_controller_is_cut_pretrained_and_meets_random_actions(quick, monkeypatch):
     monkeypatch.setattr(AutoHFPS, "pretrain", partialmethod(AutoHFPS.pretrain, n_updates=40))
     record("dial:Dial", load("dial:perfect"), 300, noise=0.5, seed=0).to_csv("dial.csv")
@@ -143,6 +187,7 @@ def test_an_endless_plant_with_a_log_and_no_controller_is_cut_pretrained_and_mee
         ("dial:Dial", ["--log", "missing.csv"], "no file"),
         ("dial:Dial", ["--action", "valve"], "apply only to a log"),
         ("dial:Dial", ["--steps", "0"], "--steps must be"),
+        ("dial:Dial", ["--seed", str(2**32)], "--seed must be"),
         ("dial:Dial", ["--out", "dial.py"], "is a file"),
         ("plant.csv", ["--controller", "dial:far"], "needs an environment"),
     ],
@@ -202,8 +247,10 @@ def test_the_answer_in_words():
         "Its mean cost is 80 an episode, against 100 for yours: 20% lower.",
         "It did better in 3 of 3 fresh episodes, and worse in 0. With 95% confidence, it lies between a loss of 4.841 "
         "and a gain of 44.84 an episode.",
+        "",
+        (),
     )
-    assert answer.from_episodes(-costs + 50, -costs, "yours")[::2] == (
+    assert answer.from_episodes(-costs + 50, -costs, "yours")[:3:2] == (
         "better",
         "Its mean return is 150 an episode, against 100 for yours: 50% higher.",
     )

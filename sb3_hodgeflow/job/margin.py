@@ -1,0 +1,130 @@
+"""What each controller costs, and whether it oscillates, as the plant's gain and dead time change."""
+
+import itertools
+
+import numpy as np
+
+from sb3_hodgeflow.job.answer import Check
+from sb3_hodgeflow.job.bench import AGENT, RIVAL, SIDES, Bench, rewards_of
+from sb3_hodgeflow.job.outcome import MarginMap
+from sb3_hodgeflow.job.probes import Loaded, Mistuned
+from sb3_hodgeflow.job.step_tests import LOAD, LONGEST, SHORTEST
+from sb3_hodgeflow.plant.objective import Objective
+from sb3_hodgeflow.plant.steps import Steps
+
+_MULTIPLES = 3  # The map reaches to this many times the margin.
+_EPISODES = (1, 4)
+_SWINGS = 5  # So many large swings of the error in a row are an oscillation,
+_COSTLY = 1.15  # provided that the error has grown by this factor. Otherwise a periodic load would count as one.
+
+
+def margin_map(bench: Bench) -> MarginMap | None:
+    length = int(min(bench.lengths.max(), LONGEST))
+    if not (bench.goal.pairs and bench.continuous) or length < SHORTEST:
+        return None
+    share, delay = bench.goal.margin or Objective.margin, dead_time(bench, length)
+    shares = [share * multiple for multiple in range(_MULTIPLES + 1)]
+    gains = [1 - share, *(1 + one for one in shares)]
+    count = int(np.clip(bench.budget // (2 * length * len(gains) * len(shares)), *_EPISODES))
+    judge, shape = _Judge(bench, count, length), (len(SIDES), len(shares), len(gains))
+    costs, faults = np.empty(shape), np.empty(shape, object)
+    for side, row, column in np.ndindex(shape):
+        plant = Mistuned(bench.env, gains[column], shares[row] * delay)
+        runs = [bench.probe(plant, bench.players[side], i, length) for i in range(count)]
+        costs[side, row, column], faults[side, row, column] = judge(side, runs)
+    costs /= costs[RIVAL, 0, 1] or np.nan
+    return MarginMap(gains, shares, delay, costs, faults, "cost" if judge.has_costs else "mean error")
+
+
+def margin_check(found: MarginMap, wanted: float) -> Check:
+    """A controller's margin is the largest share up to which gain and dead time may both be off without a fault."""
+    texts, borne = [], []
+    for faults in found.faults:
+        sound = [not faults[: i + 1, 0 if i else 1 : i + 2].any() for i in range(len(found.delays))]
+        borne.append(sum(sound) - 1)
+        reached = f"{found.delays[borne[-1]]:.0%}"
+        special = {-1: f"none: it {faults[0, 1]}", 0: f"under {found.delays[1]:.0%}", _MULTIPLES: f"{reached} or more"}
+        texts.append(special.get(borne[-1], reached))
+    fails = borne[AGENT] < (1 if wanted else 0)
+    fault = f"it oscillates or trips when gain and dead time are off by {wanted:.0%}"
+    return Check("Margin in gain and dead time", *texts, fails * (fault if borne[AGENT] >= 0 else "it is not steady"))
+
+
+def dead_time(bench: Bench, length: int) -> float:
+    """In steps, the longest among the actions: where the steepest tangent to the response to a step leaves zero.
+
+    The plant gets an episode's own actions again, with and without the step, so no controller hides its response.
+    """
+    episode = int(bench.lengths.max(axis=0).argmax())
+    played = max(bench.episodes[episode], key=lambda steps: len(steps.first))
+    readings, start = [pair.reading for pair in bench.goal.pairs], length // 10
+    scale = played.observations[:, readings].std(axis=0) + np.finfo(float).tiny
+    middle, found = (bench.acted.low + bench.acted.high) / 2, [1.0]
+    for offset in np.diag(LOAD * (bench.acted.high - bench.acted.low)) if bench.repeats else ():
+        inwards = np.where(played.actions[start] > middle, -offset, offset)
+        again = map(bench.acted.unflatten, played.actions)
+        plant = Loaded(bench.env, start, inwards)
+        moved = bench.probe(plant, lambda observation, again=again: next(again), episode, start + length // 3)
+        if moved is not None and len(moved.first) > start + 2:
+            added = np.abs(moved.observations - played.observations[: len(moved.first)])[start:, readings] / scale
+            found.append(_tangent_start(added[:, added.max(axis=0).argmax()]))
+    return max(found)
+
+
+def _tangent_start(response: np.ndarray) -> float:
+    """Slopes are taken over the time of a rise from 10% to 30%, which smooths a sensor's steps."""
+    if not response.any():
+        return 0.0
+    early, late = (int(np.argmax(response >= share * response.max())) for share in (0.1, 0.3))
+    before = max(early - 1, 0) if late == early else early
+    return max(late - response[late] * (late - before) / (response[late] - response[before] or np.inf), 0.0)
+
+
+class _Judge:
+    """Gives the cost and the fault of a controller's episodes on a changed plant."""
+
+    def __init__(self, bench: Bench, count: int, length: int) -> None:
+        self._goal, self._calm = bench.goal, bench.episodes[:count]
+        self.has_costs = bool((bench.returns < 0).all())
+        errors = [np.abs(bench.goal.errors(bench.all_steps(side, "observations"))) for side in SIDES]
+        usual, mean = (np.min([find(one, axis=0) for one in errors], axis=0) for find in (np.median, np.mean))
+        self._large, self._unit = np.maximum(3 * usual, mean / 3), mean + np.finfo(float).tiny
+        own = [self._error([both[side].observations[:length] for both in self._calm]) for side in SIDES]
+        self._bearable = _COSTLY * np.minimum(*own), _COSTLY * own[RIVAL]
+
+    def __call__(self, side: int, runs: list[Steps | None]) -> tuple[float, str]:
+        whole = [run for run in runs if run is not None]
+        if len(whole) < len(runs) or any(
+            run.terminated[0] and len(run.first) < len(both[side].first) and not both[side].terminated[0]
+            for run, both in zip(whole, self._calm, strict=True)
+        ):
+            return np.nan, "trips"
+        error = self._error([run.observations for run in whole])
+        cost = -np.concatenate(list(map(rewards_of, whole))).mean() if self.has_costs else (error / self._unit).sum()
+        swings = np.max([self._swings(run.observations) for run in whole], axis=0)
+        return float(cost), "oscillates" if ((swings >= _SWINGS) & (error > self._bearable[side])).any() else ""
+
+    def _error(self, episodes: list[np.ndarray]) -> np.ndarray:
+        return np.abs(self._goal.errors(np.concatenate(episodes))).mean(axis=0)
+
+    def _swings(self, rows: np.ndarray) -> list[int]:
+        errors = self._goal.errors(rows)
+        set_points = rows[:, [pair.reading for pair in self._goal.pairs]] - errors
+        return list(map(swings_in_a_row, errors.T, set_points.T, self._large))
+
+
+def swings_in_a_row(errors: np.ndarray, set_points: np.ndarray, large: float) -> int:
+    """The most times in a row that the error goes beyond ``large``, to one side and then the other, at an even pace.
+
+    A jump of the set point starts the count again.
+    """
+    jumps = np.cumsum(np.abs(np.diff(set_points, prepend=set_points[0])) > large)
+    outside = np.flatnonzero(np.abs(errors) > large)
+    arrivals = outside[np.diff(np.sign(errors[outside]), prepend=0) != 0]
+    most, gaps = min(len(arrivals), 1), []
+    for earlier, later in itertools.pairwise(arrivals.tolist()):
+        gaps = [*gaps, later - earlier] if jumps[earlier] == jumps[later] else []
+        while gaps and max(gaps) > 2 * min(gaps):
+            del gaps[0]
+        most = max(most, len(gaps) + 1)
+    return most
