@@ -1,28 +1,128 @@
-"""The time of one call of an exported controller: 64 × 64 with LayerNorm, a window of 4, two traces and `first`."""
+"""The time of one call of an exported controller, in Python and in C, and with --cortex-m4 its flash and RAM there.
 
+The agents have the shapes that AutoHFPS gives, and random weights: neither time nor size depends on the values.
+"""
+
+import argparse
+import re
 import runpy
+import subprocess
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from sb3_hodgeflow import HFPS, Memory
+from sb3_hodgeflow.runtime import Agent, Moves, Network
 
-CALLS, REPEATS = 2000, 7
+CALLS, C_CALLS, REPEATS = 1000, 100_000, 7
+CORTEX_M4 = "-mcpu=cortex-m4 -mthumb -mfpu=fpv4-sp-d16 -mfloat-abi=hard -Os -std=c99 -Wall -Wextra -pedantic -Werror"
+TIMER = """
+#include <stdio.h>
+#include <time.h>
+#include "controller.h"
+int main(void) {
+    static float rows[%(rows)d][CONTROLLER_N_OBSERVATIONS];
+    float action[CONTROLLER_N_ACTIONS];
+    controller_state state;
+    long bad = 0;
+    if (fread(rows, sizeof rows, 1, stdin) != 1) return 1;
+    controller_reset(&state);
+    clock_t start = clock();
+    for (long i = 0; i < %(calls)d; i++) bad += controller_step(&state, rows[i %% %(rows)d], 0, action) > 1;
+    printf("%%g", (double)(clock() - start) / CLOCKS_PER_SEC / %(calls)d);
+    return bad > 0;
+}
+"""
 
-for env_id in ("hodgeflow/Heater-v0", "hodgeflow/Inventory-v0", "LunarLanderContinuous-v3"):
-    env = gym.make(env_id)
-    settings = {"net_arch": [64, 64], "layer_norm": True, "dueling": True}
-    model = HFPS("MlpPolicy", env, memory=Memory(4, (8, 64), True), normalize=True, policy_kwargs=settings, seed=0)
-    with tempfile.TemporaryDirectory() as folder:
-        model.export(path := Path(folder, "controller.py"))
-        controller, size = runpy.run_path(str(path))["Controller"](), path.stat().st_size
-    observations, times = [env.observation_space.sample() for _ in range(CALLS)], []
+
+class OfMoves(HFPS):
+    """Stands for an AutoHFPS that an agent of moves has won."""
+
+    given: Agent
+
+    def _agent(self) -> Agent:
+        return self.given
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> Any:
+        if state is None or episode_start:
+            self.acting, state = self.agent(), np.zeros((1, self.given.state_width))
+        return self.acting.step(state, np.array([observation], float))[0], state
+
+
+def model_of(env_id: str, kind: str) -> HFPS:
+    network = {"net_arch": [64, 64], "layer_norm": True, "dueling": True}
+    settings = {"memory": Memory(4, (8, 64), True), "normalize": True, "policy_kwargs": network, "seed": 0}
+    model = (HFPS if kind == "levels" else OfMoves)("MlpPolicy", env_id, **settings, exploration_fraction=1.0)
+    model.learning_starts = CALLS
+    if not isinstance(model.learn(CALLS), OfMoves):
+        return model
+    moves = Moves(
+        np.array([[0.1, -0.1, 0]]), 300.0, np.array([100.0]), 300.0, np.zeros(1), np.array([100.0]), (1,), "f4"
+    )
+    if kind == "linear":
+        moves = replace(moves, sharpness=0.0, curve=0.0, direct=True)
+    inputs = moves.inputs(model.policy.inputs.observations, Memory(12) if kind == "linear" else model.policy.memory)
+    inputs.standardise(np.r_[318, 318, np.zeros(inputs.width - 2)], np.full(inputs.width, 0.1))
+    sizes, rng = [inputs.width, 1] if kind == "linear" else [inputs.width, 64, 64, 8], np.random.default_rng(0)
+    weights = [rng.normal(0, 0.01, shape).astype(np.float32) for shape in zip(sizes[1:], sizes, strict=False)]
+    biases, deep = [np.zeros(size, np.float32) for size in sizes[1:]], kind != "linear"
+    model.given = Agent(inputs, Network(weights, biases, ["relu"] * 2 * deep, deep, deep), moves, None, np.array([5.0]))
+    return model
+
+
+def run(command: str, folder: Path, given: bytes = b"") -> str:
+    return subprocess.run(command.split(), cwd=folder, input=given, stdout=subprocess.PIPE, check=True).stdout.decode()
+
+
+def python_time(folder: Path, rows: np.ndarray) -> float:
+    controller, times = runpy.run_path(str(folder / "controller.py"))["Controller"](), []
     for _ in range(REPEATS):
         start = time.process_time()
-        for observation in observations:
-            controller(observation)
-        times.append((time.process_time() - start) / CALLS)
-    print(f"{env_id}: {1e6 * np.median(times):.0f} µs a call, {size / 1e3:.0f} kB")
+        for row in rows:
+            controller(row)
+        times.append((time.process_time() - start) / len(rows))
+    return float(np.median(times))
+
+
+def c_time(folder: Path, rows: np.ndarray) -> float:
+    (folder / "timer.c").write_text(TIMER % {"rows": len(rows), "calls": C_CALLS})
+    run("cc -std=c99 -O2 timer.c controller.c -o timer -lm", folder)
+    return float(np.median([float(run("./timer", folder, rows.tobytes())) for _ in range(REPEATS)]))
+
+
+def cortex_m4(folder: Path) -> str:
+    """Flash is the linked image, with what it takes from the C library. The stack is the sum of our own frames."""
+    link = "-nostartfiles --specs=nano.specs -Wl,--gc-sections,-e,controller_step,-u,controller_reset"
+    run(f"arm-none-eabi-gcc {CORTEX_M4} -fstack-usage -c controller.c", folder)
+    run(f"arm-none-eabi-gcc {CORTEX_M4} {link} controller.o -o image -lm", folder)
+    text, data, _ = map(int, run("arm-none-eabi-size image", folder).splitlines()[1].split()[:3])
+    stack = sum(int(line.split("\t")[1]) for line in (folder / "controller.su").read_text().splitlines())
+    state = 4 + 4 * sum(map(int, re.findall(r"float \w+\[(\d+)\];", (folder / "controller.h").read_text("utf-8"))))
+    return f"; on a Cortex-M4, {text + data:,} bytes of flash, {state} of state and {stack} of stack"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cortex-m4", action="store_true", help="needs gcc-arm-none-eabi and libnewlib-arm-none-eabi")
+    args = parser.parse_args()
+    heater = "hodgeflow/Heater-v0"
+    for env_id, kind in [
+        (heater, "linear"),
+        (heater, "moves"),
+        (heater, "levels"),
+        ("LunarLanderContinuous-v3", "levels"),
+    ]:
+        model = model_of(env_id, kind)
+        rows = model.replay_buffer.observations[:CALLS, 0]
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            model.export(folder / "controller.py")
+            model.export(folder / "controller.c")
+            times = f"{1e6 * python_time(folder, rows):.0f} µs in Python, {1e6 * c_time(folder, rows):.2f} µs in C"
+            print(f"{env_id}, {kind}: {times}{cortex_m4(folder) if args.cortex_m4 else ''}", flush=True)
