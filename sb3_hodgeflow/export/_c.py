@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sb3_hodgeflow.export._check import chose_in_a_tie, episodes, tolerance
 from sb3_hodgeflow.export._header import header
-from sb3_hodgeflow.export.interface import Trained
+from sb3_hodgeflow.export.interface import Interface, Trained
 from sb3_hodgeflow.plant.signals import Layout
 from sb3_hodgeflow.runtime import Agent, Network, NumpyController
 from sb3_hodgeflow.runtime.network import LAYER_NORM_EPSILON
@@ -37,7 +37,7 @@ test vectors fail. -D{NAME}_SELF_TEST_MAIN adds a main() that does so.
 """
 _FLOAT_MAX = 3e38
 _STEPS = 16  # Of each episode of test vectors.
-_CLEAR_CHOICE = 1e-2  # Test vectors leave out the steps whose two best scores are closer than this.
+_FINEST = 1e-3  # A float must resolve this share of a reading's trained range.
 _OK, _OUTSIDE, _BAD_READING = range(3)
 
 
@@ -47,6 +47,7 @@ def build(trained: Trained, agent: Agent, stem: str) -> list[bytes]:
         raise ValueError(
             f"C's names will start with the file's, {stem!r}: use a letter from A to Z, and then letters, digits or _"
         )
+    _check_precision(trained.interface)
     name, interface, inputs, moves = re.sub(r"\W", "_", stem), trained.interface, agent.inputs, agent.moves
     plant, normalizer, acted, choices = interface.plant, interface.plant.normalizer, agent.acted, inputs.actions
     centre = plant.readings.centre if normalizer is None else normalizer(plant.readings.centre)
@@ -94,6 +95,17 @@ def build(trained: Trained, agent: Agent, stem: str) -> list[bytes]:
     )
     templates.filters.update(float=_float, floats=_floats, integers=_integers, asinh=math.asinh)
     return [templates.get_template(f"controller.{kind}.j2").render(context).encode() for kind in "ch"]
+
+
+def _check_precision(interface: Interface) -> None:
+    known, dtypes = interface.plant.readings, Layout(interface.observation_space, "observation").dtypes
+    for column, dtype, low, high in zip(interface.observation_columns, dtypes, known.low, known.high, strict=True):
+        size, span = max(abs(low), abs(high)), high - low
+        if dtype == np.float64 and 0 < _FINEST * span < size * np.finfo(np.float32).eps < np.inf:
+            raise ValueError(
+                f"{column.name!r} lies from {low:.12g} to {high:.12g}, which C's float is too coarse to follow. "
+                f"Subtract {low:.6g} from that reading and train again, or export to .py or .onnx"
+            )
 
 
 def _comment(text: str) -> str:
@@ -162,7 +174,9 @@ def _vectors(trained: Trained, agent: Agent) -> list[dict[str, Any]]:
     """Calls of the Python controller: from a reset, with and without ``applied``, and through a bad reading."""
     interface, controller, rng = trained.interface, NumpyController(agent), np.random.default_rng(0)
     seen, acted = Layout(interface.observation_space, "observation"), Layout(interface.action_space, "action")
-    vectors: list[dict[str, Any]] = []
+    resting, bad = interface.to_plant(interface.resting), np.full(len(seen.columns), 1e30)
+    call = {"reset": True, "told": False, "status": _BAD_READING, "applied": resting, "action": resting}
+    vectors = [{**call, "observation": bad}]
     for number, episode in enumerate(episodes(trained, _STEPS)):
         controller.reset()
         n_calls = 0
@@ -171,7 +185,7 @@ def _vectors(trained: Trained, agent: Agent) -> list[dict[str, Any]]:
             applied = np.where(acted.whole, applied.round(), applied)
             told, before = (number + n_calls) % 2 == 1, controller.state.copy()
             action = np.ravel(controller(seen.unflatten(row), applied if told else None))
-            if chose_in_a_tie(agent, controller.state, _CLEAR_CHOICE):
+            if chose_in_a_tie(agent, controller.state):  # Another compiler may choose the other level.
                 controller.state = before
                 continue
             status = _OUTSIDE if controller.outside else _OK
@@ -179,6 +193,5 @@ def _vectors(trained: Trained, agent: Agent) -> list[dict[str, Any]]:
             vectors.append({**call, "observation": row})
             n_calls += 1
             if n_calls == 3:
-                bad = {"reset": False, "told": False, "status": _BAD_READING, "observation": np.r_[1e30, row[1:]]}
-                vectors.append({**call, **bad})
+                vectors.append({**call, "told": False, "status": _BAD_READING, "observation": bad})
     return vectors

@@ -50,15 +50,15 @@ def tolerance(interface: Interface) -> np.ndarray:
     return np.where(acted.whole, 0.0, 1e-4 * (acted.high - acted.low) + 1e-6 * np.abs(acted.high))
 
 
-def chose_in_a_tie(agent: Agent, state: np.ndarray, closeness: float = _TIE) -> bool:
+def chose_in_a_tie(agent: Agent, state: np.ndarray) -> bool:
     """Whether, in the step that led to ``state``, some dimension's two best levels had nearly the same score."""
     if agent.moves is not None and agent.moves.direct:
         return False
-    return _is_tie(agent.network(agent.inputs.of_state(state))[0], agent.inputs.actions, closeness)
+    return _is_tie(agent.network(agent.inputs.of_state(state))[0], agent.inputs.actions)
 
 
-def _is_tie(scores: np.ndarray, choices: Actions, closeness: float) -> bool:
-    margin = closeness * np.abs(scores[np.isfinite(scores)]).max()
+def _is_tie(scores: np.ndarray, choices: Actions) -> bool:
+    margin = _TIE * np.abs(scores[np.isfinite(scores)]).max()
     return any(np.count_nonzero(part >= part.max() - margin) > 1 for part in np.split(scores, choices.offsets[1:]))
 
 
@@ -76,7 +76,7 @@ def _ends_in_a_tie(trained: Trained, rows: np.ndarray) -> bool:
         for row in th.tensor(rows[:-1, None]):
             (last, memory), phase = core(row, phase, memory, last), th.ones_like(phase)
         scores = core.outputs(th.tensor(rows[-1:]), phase, memory, last)[0]
-    return core.choices is not None and _is_tie(scores[0].numpy(), core.choices, _TIE)
+    return core.choices is not None and _is_tie(scores[0].numpy(), core.choices)
 
 
 def _as_trained(row: np.ndarray, interface: Interface, seen: Layout) -> Any:

@@ -206,7 +206,7 @@ def _run(network: Network, values: th.Tensor) -> th.Tensor:
 def _best(scores: th.Tensor, choices: Actions) -> th.Tensor:
     """The values of the best levels, of shape (n, dimensions)."""
     values = choices.values.astype(np.float64)
-    return th.tensor(values.ravel())[best_levels(scores, choices) + th.arange(0, values.size, values.shape[1])]
+    return th.tensor(values.ravel())[best_levels(scores, choices) + th.tensor(choices.row_starts)]
 
 
 def _extend(rows: th.Tensor, last: th.Tensor, moves: Moves) -> th.Tensor:

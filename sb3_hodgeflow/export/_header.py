@@ -29,7 +29,7 @@ def header(trained: Trained, usage: str, how_to_label: str = "Apply the value th
         f"A controller exported by sb3-hodgeflow {__version__}, from {printable(trained.origin)}.\n{BLANK}",
         f"Sample time: {sample_time}. Call the controller once a step, at the rate of training and no other.",
         "Objective:\n" + _indented(trained.objective or "Earn the most reward, as it was defined in training."),
-        "Verdict:\n" + _indented(trained.verdict or "None: it has not been compared with another controller."),
+        "Verdict:\n" + _indented(trained.verdict or "None was given with this export."),
         f"Observation: {_form(interface.observation_space)}, in the plant's own units.\n" + _readings(interface),
         f"Action: {_form(interface.action_space)}.\n" + _actions(trained),
         *(textwrap.fill(printable(note), _WIDTH) for note in _notes(interface, how_to_label)),

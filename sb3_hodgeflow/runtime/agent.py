@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -68,42 +69,53 @@ class Agent:
         :param applied: the actions that the plants really took last, with NaN in the rows where that is not known.
             At the start of an episode, the agent takes the plant to have been at rest under that action
         """
+        if len(rows) == 1 and states[0, 0]:  # NumPy takes half the time on vectors.
+            actions = self._step(states[0], rows[0], applied, None)
+        else:
+            starting = states[:, 0] == 0
+            actions = self._step(states, rows, applied, starting if starting.any() else None)
+        return actions.astype(self.acted.dtype).reshape(len(rows), *self.acted.shape)
+
+    def _step(self, states: np.ndarray, rows: np.ndarray, applied: Any, starting: np.ndarray | None) -> np.ndarray:
+        """:param starting: which rows start an episode, if any do. Otherwise the arrays need no axis for the batch"""
         inputs, moves, acted = self.inputs, self.moves, self.acted
-        starting = states[:, 0] == 0
-        features, last = states[:, 1 : 1 + inputs.width], states[:, 1 + inputs.width :]
-        if any_starting := np.count_nonzero(starting):
+        features, last = states[..., 1 : 1 + inputs.width], states[..., 1 + inputs.width :]
+        told: Any = np.False_
+        if starting is not None:
             last = np.where(starting[:, None], self.starting_actions(rows), last)
-        told = np.zeros(len(rows), bool)
         if applied is not None:
             applied = np.asarray(applied, np.float64).reshape(last.shape)
-            told = ~np.isnan(applied).any(axis=1)
-            last = acted.fit(np.where(told[:, None], applied, last))
+            unknown = np.isnan(applied)
+            last, told = acted.fit(np.where(unknown, last, applied)), ~unknown[..., 0]
 
         remembered = last
         if moves is not None:
             end = inputs.observations.width
-            remembered = moves.level(last - features[:, end - last.shape[1] : end])
+            remembered = moves.level(last - features[..., end - len(moves.low) : end])
             rows = moves.extend(rows, last)
         encoded = inputs.observations.encode(rows)
         features = inputs.follow(features, encoded, remembered)
-        if any_starting:
+        if starting is not None:
             features[starting] = inputs.start(encoded[starting])
             if moves is None and (taking_over := starting & told).any():
                 features[taking_over] = inputs.at_rest(rows, last)[taking_over, 1 : 1 + inputs.width]
 
-        wanted = self._choose(inputs.scale(features))
-        actions = wanted if moves is None else acted.fit(last + moves.move(wanted))
-        if self.max_move is not None:
-            free = starting & ~told & (moves is None and self.start is None)
-            actions = np.where(free[:, None], actions, acted.limit(actions, last, self.max_move))
-        states[:, 0], states[:, 1 : 1 + inputs.width], states[:, 1 + inputs.width :] = 1.0, features, actions
-        return actions.astype(acted.dtype).reshape(len(actions), *acted.shape)
+        chosen = self._choose(inputs.scale(features))
+        wanted = chosen if moves is None else last + moves.move(chosen)
+        if self.max_move is None:
+            actions = wanted if moves is None else acted.fit(wanted)
+        else:
+            actions = acted.limit(wanted, last, self.max_move)
+            if starting is not None and moves is None and self.start is None:
+                actions = np.where((starting & ~told)[:, None], wanted, actions)
+        states[..., 0], states[..., 1 : 1 + inputs.width], states[..., 1 + inputs.width :] = 1.0, features, actions
+        return actions
 
     def _choose(self, scaled: np.ndarray) -> np.ndarray:
-        """The value of the chosen level, of shape (n, dimensions)."""
+        """The value of each dimension's level."""
         outputs, choices = self.network(scaled), self.inputs.actions
-        if self.moves is None or not self.moves.direct:
-            return choices.decode(choices.best(outputs)).reshape(len(scaled), -1)
-        if not math.isfinite(outputs.sum()):
+        if not math.isfinite(np.add.reduce(outputs, None)):
             raise ValueError(DAMAGED)
-        return np.minimum(np.maximum(outputs, -1.0, dtype=np.float64), 1.0)
+        if self.moves is not None and self.moves.direct:
+            return np.minimum(np.maximum(outputs.astype(np.float64), -1.0), 1.0)
+        return choices.values.take(outputs.take(choices.outputs, axis=-1).argmax(axis=-1) + choices.row_starts)

@@ -1,7 +1,6 @@
 """A trained agent as a function from the plant's observations to its actions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -56,9 +55,9 @@ class GuardedController(ABC):
         return action if plant.outlet is None else plant.outlet.to_plant(action)
 
     def _row(self, observation: Any) -> np.ndarray:
-        has_parts = isinstance(observation, Mapping) and not self.observations.shapes.keys().isdisjoint(observation)
-        if self.plant is not None and not has_parts and self.plant.readings.are_named_in(observation):
-            return self.plant.readings.by_name(observation)
+        known = self.plant and self.plant.readings
+        if known and known.are_named_in(observation) and self.observations.shapes.keys().isdisjoint(observation.keys()):
+            return known.by_name(observation)
         return self.observations.one(observation)
 
     def label(self, action: Any) -> Any:

@@ -130,8 +130,8 @@ class Inputs:
         """The features one step on, once ``actions`` have led to the encoded observations."""
         if not self.memory:
             return encoded.copy()
-        values = np.concatenate((features, encoded, self.actions.encode(actions)), axis=1)
-        return np.add.reduce(values.take(self.taps, axis=1) * self.tap_weights, axis=1)
+        values = np.concatenate((features, encoded, self.actions.encode(actions)), axis=-1)
+        return np.add.reduce(values.take(self.taps, axis=-1) * self.tap_weights, axis=-2)
 
     def block(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> np.ndarray:
         """What is remembered of a step from one encoded observation to the next."""

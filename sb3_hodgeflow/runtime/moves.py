@@ -48,7 +48,7 @@ class Moves:
         errors = rows.dot(self.errors[:, :-1].T) + self.errors[:, -1]
         if self.sharpness:
             errors = np.arcsinh(self.sharpness * errors)
-        return np.concatenate((rows, errors, last_actions.reshape(len(rows), -1)), axis=1)
+        return np.concatenate((rows, errors, last_actions.reshape(*rows.shape[:-1], -1)), axis=-1)
 
     def move(self, levels: np.ndarray) -> np.ndarray:
         """Levels of shape (n, dimensions) to changes of the action."""

@@ -18,10 +18,12 @@ class Network(NamedTuple):
     dueling: bool
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        """The outputs for one vector of inputs, or for a row each."""
         for weight, bias, activation in zip(self.weights, self.biases, self.activations, strict=False):
             inputs = inputs.dot(weight.T) + bias
             if self.layer_norm:
-                inputs -= inputs.sum(axis=1, keepdims=True) / len(bias)
-                inputs /= np.sqrt((inputs * inputs).sum(axis=1, keepdims=True) / len(bias) + LAYER_NORM_EPSILON)
+                units = inputs.T  # A view, whose first axis is that of the layer's units.
+                units -= np.add.reduce(inputs, -1) / len(bias)
+                units /= np.sqrt(np.add.reduce(inputs * inputs, -1) / len(bias) + LAYER_NORM_EPSILON)
             inputs = np.maximum(inputs, 0) if activation == "relu" else np.tanh(inputs)
-        return (inputs.dot(self.weights[-1].T) + self.biases[-1])[:, int(self.dueling) :]
+        return (inputs.dot(self.weights[-1].T) + self.biases[-1])[..., int(self.dueling) :]

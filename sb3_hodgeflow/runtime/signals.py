@@ -58,9 +58,9 @@ class Signals:
 
     def are_named_in(self, values: Any) -> bool:
         """Whether ``values`` is a dictionary, or something like a pandas row that holds one of our names."""
-        if isinstance(values, Mapping):
-            return True
-        return hasattr(values, "keys") and any(name in values for names in self.names for name in names)
+        if not hasattr(values, "keys"):
+            return False
+        return isinstance(values, Mapping) or any(name in values for names in self.names for name in names)
 
     def by_name(self, values: Any) -> np.ndarray:
         """The columns' values in their order. Other entries are ignored, and text may stand for its number."""
@@ -85,7 +85,7 @@ class Signals:
         """
         low, high = self.covered
         covered = (low <= row) & (row <= high)
-        if covered.all() and min(row.tolist()) > FAULT_CODES[0]:
+        if np.count_nonzero(covered) == len(row) and min(row.tolist()) > FAULT_CODES[0]:
             return ()
         for i in np.flatnonzero(self.are_codes(row) | ~((self.floor <= row) & (row <= self.ceiling))):
             if not np.isfinite(row[i]):

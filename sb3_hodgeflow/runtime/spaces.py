@@ -28,13 +28,13 @@ class Columns:
         self._n_symbolic = np.count_nonzero(self.symbols)
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
-        """(n, columns) to (n, width)."""
+        """(…, columns) to (…, width)."""
         if not self._n_symbolic:
             return rows
-        spread = rows[:, self.source]
+        spread = rows[..., self.source]
         hot = (spread == self.symbol) & ~self.numeric
-        if np.count_nonzero(hot) != self._n_symbolic * len(rows):
-            bad = rows[hot.sum(axis=1).argmin()]
+        if np.count_nonzero(hot) != self._n_symbolic * (hot.size // self.width):
+            bad = np.atleast_2d(rows)[hot.sum(axis=-1).argmin()]
             raise ValueError(f"The {self.what} {bad.tolist()} lies outside its space: a discrete value is not allowed")
         return np.where(self.numeric, spread, hot)
 
@@ -127,7 +127,7 @@ class Actions(Columns):
         values = self.low[:, None] + padded * self.spacing[:, None]
         values = np.where(padded == self.levels[:, None] - 1, self.high[:, None], values)
         self.values = (values.round() if self.whole else values).astype(self.dtype)
-        self._dimensions = np.arange(len(self.levels))
+        self.row_starts = np.arange(len(self.levels)) * self.values.shape[1]
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         return (rows - self.middle) / self.reach if self.continuous else super().encode(rows)
@@ -141,7 +141,7 @@ class Actions(Columns):
         """The actions nearest to ``rows`` that lie within ``max_move`` of the actions ``last``."""
         rows = self.fit(np.minimum(np.maximum(rows, last - max_move), last + max_move))
         rounded_past = np.abs(rows - last) > max_move
-        if rounded_past.any():
+        if np.count_nonzero(rounded_past):
             back = np.minimum(np.maximum(last, rows - self.rounding), rows + self.rounding)
             return np.where(rounded_past, self.fit(back), rows)
         return rows
@@ -155,7 +155,7 @@ class Actions(Columns):
 
     def decode(self, levels: np.ndarray) -> np.ndarray:
         """Levels of shape (n, dimensions) to n actions in the user's units."""
-        return self.values[self._dimensions, levels].reshape(len(levels), *self.shape)
+        return self.values.take(levels + self.row_starts).reshape(len(levels), *self.shape)
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of :meth:`decode`, for any actions inside the bounds."""
@@ -165,7 +165,7 @@ class Actions(Columns):
     def check(self, action: Any) -> np.ndarray:
         """One action from outside, as a row of shape (1, dimensions)."""
         row = np.asarray(action, np.float64).reshape(1, -1)
-        if row.size != len(self.levels) or not np.isfinite(row).all():
+        if row.size != len(self.levels) or not math.isfinite(sum(row[0].tolist())):
             raise ValueError(f"The action must be finite and have shape {self.shape}, got {action!r}")
-        self.encode(row)
+        super().encode(row)
         return row

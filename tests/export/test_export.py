@@ -278,6 +278,12 @@ def test_only_an_unchanged_export_is_overwritten(name, tmp_path):
         assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
+def test_c_is_refused_for_a_reading_that_a_float_cannot_follow(tmp_path):
+    model = trained("HFPS", Noise(spaces.Box(1e8, 1e8 + 1, (2,), np.float64)), normalize=True)
+    with pytest.raises(ValueError, match="too coarse"):
+        model.export(tmp_path / "controller.c")
+
+
 def test_mistakes_name_the_way_out(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("plant.py").write_text("import gymnasium\n")
