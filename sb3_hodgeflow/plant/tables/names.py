@@ -2,7 +2,7 @@
 
 import re
 
-from sb3_hodgeflow.plant.signals import plain, split_unit
+from sb3_hodgeflow.plant.signals import plain
 
 _COUNTED = r"(_?(id|index|idx|number|num|no|nr|name))"
 _TIME_UNIT = r"(_(s|sec|secs|seconds|ms|us|ns|min|minutes|h|hours|utc|local))?"
@@ -35,10 +35,6 @@ MAYBE_PARALLEL = (
     r"|zone|room|building|engine|turbine|vehicle|robot|patient|subject|batch|lot|run|experiment|session|scenario"
     rf"|seed|instance|sim|simulation|series|serial|node|host|anlage){_COUNTED}?|(.*_)?(id|uuid)"
 )
-
-
-def unit_of(name: str) -> str:
-    return split_unit(name)[1]
 
 
 def is_like(pattern: str, name: str) -> bool:
