@@ -2,13 +2,12 @@
 
 import os
 import signal
-import tempfile
 import threading
 import time
 import warnings
 from pathlib import Path
 from types import FrameType, TracebackType
-from typing import Any
+from typing import Any, Protocol
 
 #: Seconds between two writes. They are further apart where a write takes more than `_SHARE` of that.
 INTERVAL = 5.0
@@ -17,28 +16,31 @@ _SHARE = 0.01
 _PATIENCE = 1.0
 
 
+class _Model(Protocol):
+    _mid_step: bool
+
+    def _check_may_replace(self, path: Path) -> None: ...
+    def _save_checkpoint(self, path: Path) -> None: ...
+
+
 class Checkpoints:
     """A context for one run. A signal only leaves a note, on which :meth:`between_steps` acts.
 
     So no write meets half an update. The signal then goes to the handler that was there before.
     """
 
-    def __init__(self, model: Any, path: Path) -> None:
+    def __init__(self, model: _Model, path: Path) -> None:
         self._model, self._path, self._process = model, path, os.getpid()
         self._handlers: dict[int, Any] = {}
         self._signal: int | None = None
         self._signalled_at, self._abandoned = 0.0, False
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=path.parent).close()
+            (probe := path.with_name(f".{path.name}.{self._process}.probe")).touch()
+            probe.unlink()
         except OSError as error:
             raise OSError(f"The checkpoint {path} cannot be written ({error}): choose another folder") from error
-        if path.exists() and model.num_timesteps == 0:
-            warnings.warn(
-                f"{path} exists, and this new run will replace it. To go on from it, load() it and call "
-                "learn(..., reset_num_timesteps=False)",
-                stacklevel=3,
-            )
+        model._check_may_replace(path)
 
     def __enter__(self) -> "Checkpoints":
         self._due = time.monotonic() + INTERVAL

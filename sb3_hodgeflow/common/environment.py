@@ -2,6 +2,7 @@
 
 import traceback
 import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any, SupportsFloat
@@ -60,6 +61,35 @@ class SingleVecEnv(DummyVecEnv):
             check_shapes(observation, self.observation_space, "observation from the environment")
         observations[0], self.buf_rews[0], self.buf_dones[0], self.buf_infos[0] = observation, reward, done, info
         return observations.copy(), self.buf_rews.copy(), self.buf_dones.copy(), [info]
+
+
+class ResetWatch:
+    """Tells when someone else has reset the environments, also from outside their wrappers."""
+
+    def __init__(self, env: VecEnv) -> None:
+        self.env, inner = env, env.unwrapped
+        watched = [one.unwrapped for one in inner.envs] if isinstance(inner, DummyVecEnv) else [inner]
+        for one in watched:
+            if not isinstance(one.reset, _CountedReset):
+                vars(one)["reset"] = _CountedReset(one.reset)
+        self._resets = [vars(one)["reset"] for one in watched]
+        self.accept()
+
+    def accept(self) -> None:
+        """The resets so far are the model's own."""
+        self._counts = [reset.count for reset in self._resets]
+
+    def happened(self) -> bool:
+        return self._counts != [reset.count for reset in self._resets]
+
+
+class _CountedReset:
+    def __init__(self, reset: Callable[..., Any]) -> None:
+        self.__wrapped__, self.count = reset, 0  # `inspect` finds the signature under that name.
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self.count += 1
+        return self.__wrapped__(*args, **kwargs)
 
 
 def refuse_broadcasts(env: VecEnv) -> None:

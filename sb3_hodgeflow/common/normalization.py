@@ -1,11 +1,27 @@
-"""Checks on ``VecNormalize``, whose statistics are part of a trained agent but live in its environment."""
+"""``VecNormalize``, whose statistics are part of a trained agent but live in its environment."""
 
 import warnings
-from typing import Any
+from copy import deepcopy
+from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
+
+
+class Originals(NamedTuple):
+    """A step as it was before normalisation. Its ``infos`` hold only the last observations of episodes."""
+
+    observations: Any
+    rewards: np.ndarray
+    infos: list[dict[str, Any]]
+
+
+def originals(normalizer: VecNormalize, infos: list[dict[str, Any]]) -> Originals:
+    key = "terminal_observation"
+    ends = [{key: normalizer.unnormalize_obs(info[key])} if info.get(key) is not None else {} for info in infos]
+    return Originals(normalizer.get_original_obs(), normalizer.get_original_reward(), ends)
 
 
 def check_wrapper_order(env: VecEnv) -> None:
@@ -40,8 +56,16 @@ def warn_if_statistics_are_lost(normalizer: VecNormalize | None) -> None:
         )
 
 
+def detached(normalizer: VecNormalize) -> VecNormalize:
+    """A copy without an environment. Unlike one that SB3 has unpickled, it can be saved again."""
+    copy, bound = object.__new__(type(normalizer)), {"venv": None, "class_attributes": {}, "returns": None}
+    vars(copy).update(deepcopy(vars(normalizer) | bound))
+    return copy
+
+
 def restore(saved: VecNormalize, env: Any) -> Any:
-    """``env`` under a checkpoint's statistics, unless it already has some of its own."""
+    """``env`` under a copy of the ``saved`` statistics, unless it already has some of its own."""
+    saved = detached(saved)
     if (normalizer := unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None) is not None:
         fits = _shapes(normalizer.observation_space) == _shapes(saved.observation_space)
         if fits and lost_statistics(normalizer):
@@ -50,8 +74,8 @@ def restore(saved: VecNormalize, env: Any) -> Any:
     if _shapes(env.observation_space) != _shapes(saved.observation_space):
         return env
     warnings.warn(
-        "The run was under VecNormalize, so the environment is put under the checkpoint's. predict() takes normalised "
-        "observations, and controller() raw ones",
+        "The model was trained under VecNormalize, so the environment is put under the same statistics. predict() "
+        "takes normalised observations, and controller() raw ones",
         stacklevel=3,
     )
     saved.set_venv(env if isinstance(env, VecEnv) else DummyVecEnv([lambda: Monitor(env)]))

@@ -6,15 +6,19 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from numbers import Real
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, TrainFreq
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, TrainFreq
+from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 from stable_baselines3.her import HerReplayBuffer
@@ -32,6 +36,7 @@ from sb3_hodgeflow.learning.buffers import TransitionBuffer
 from sb3_hodgeflow.learning.coverage import Coverage, coverage_of
 from sb3_hodgeflow.learning.optimization import OPTIMIZERS, GuardedSteps, Scalar, set_rates
 from sb3_hodgeflow.learning.potential import PotentialGate, gate_of
+from sb3_hodgeflow.learning.scaling import scale_problem
 from sb3_hodgeflow.learning.schedules import learning_rate_schedule
 from sb3_hodgeflow.learning.settings import Settings, setting, setting_names
 from sb3_hodgeflow.learning.spaces import (
@@ -53,6 +58,8 @@ Self = TypeVar("Self", bound="ReplayAlgorithm")
 LOG_STEPS = 1000
 # In a run without callbacks, the fused path looks for changes to the policy only once in this many steps.
 _TRUSTED_STEPS = 64
+# Up to this width, a network without convolutions trains faster on the CPU than on a GPU.
+_WIDEST_ON_CPU = 512
 
 
 class Statistics(Protocol):
@@ -80,8 +87,11 @@ class ReplayAlgorithm(StoredAlgorithm):
 
     # True from the choice of an action until its transition is stored, and so after any interruption in between.
     _mid_step = False
+    _scale_checked = False
+    _earlier_steps = 0  # Those that `learn(reset_num_timesteps=True)` has taken off `num_timesteps`.
+    _resets: environment.ResetWatch | None = None
+    _originals: normalization.Originals | None = None  # Of the step that is about to be stored.
     _checkpoints: Checkpoints | None = None
-    _trained_normalized = False
     _trained_under: wrapping.Wrapping | None = None  # Models of format 1 do not say.
     _columns: dict[str, list[dict[str, Any]]] | None = None  # The name, unit and labels of each input and output.
     _sample_time: float | None = None  # In seconds.
@@ -99,6 +109,7 @@ class ReplayAlgorithm(StoredAlgorithm):
         return super().__new__(cls)
 
     def __init__(self, policy: Any, env: GymEnv | str | None, *args: Any, **kwargs: Any) -> None:
+        self._device_is_free = kwargs.get("device", "auto") == "auto"
         super().__init__(policy, environment.make_if_id(env, kwargs.get("verbose", 0)), *args, **kwargs)
 
     @classmethod
@@ -176,17 +187,24 @@ class ReplayAlgorithm(StoredAlgorithm):
         self.hodgeflow_algorithm, self.hodgeflow_format_version = self.algorithm_name, store.FORMAT
         self._check_hyperparameters()
         self._setup_lr_schedule()
+        if self._device_is_free and self._is_small():
+            self.device = th.device("cpu")
         self.set_random_seed(self._run_seed())
         self._make_policy()
         if vars(self).get("replay_buffer") is None:
             vars(self).pop("replay_buffer", None)
-            if not issubclass(self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
-                if self.env is not None:  # Other classes check their arguments and their size by themselves.
-                    self.replay_buffer = self._make_buffer(self.buffer_size)
+            if self.env is not None and issubclass(self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
+                self._make_buffer(1)  # To check its arguments.
             elif self.env is not None:
-                replay.warn_if_too_large(self._make_buffer(1), self.buffer_size)
+                self.replay_buffer = self._make_buffer(self.buffer_size)
         if self.env is not None:
             self._check_normalization()
+
+    def _is_small(self) -> bool:
+        layers, extractor = (self.policy_kwargs.get(name) for name in ("net_arch", "features_extractor_class"))
+        widths = [*(layers if isinstance(layers, (list, tuple)) else ()), self.policy_kwargs.get("lstm_hidden_size")]
+        wide = any(isinstance(width, Real) and float(width) > _WIDEST_ON_CPU for width in widths)
+        return not (wide or has_images(self.observation_space) or extractor not in (None, FlattenExtractor))
 
     def _make_policy(self) -> None:
         arguments = self._policy_arguments()
@@ -201,9 +219,17 @@ class ReplayAlgorithm(StoredAlgorithm):
         if self.seed is None:
             return None
         self.seed = check_count("seed", self.seed, 0)
-        if self.num_timesteps == 0:
+        if self._age == 0 and self.seed + self.n_envs <= 2**32:  # Each environment takes the next seed, of 32 bits.
             return self.seed
-        return int(np.random.default_rng([self.seed, self.num_timesteps, self._n_updates]).integers(2**31))
+        return int(np.random.default_rng([self.seed, self._age, self._n_updates]).integers(2**31))
+
+    @property
+    def _age(self) -> int:
+        """The steps of all calls of ``learn``. The warm-up and exploration go by these."""
+        return self._earlier_steps + self.num_timesteps
+
+    def _warming_up(self) -> bool:
+        return self._age < self.learning_starts and not self._n_updates
 
     def _record_environment(self) -> None:
         self._trained_under = wrapping.describe(self.env)
@@ -211,11 +237,13 @@ class ReplayAlgorithm(StoredAlgorithm):
         self._sample_time = (self.env and sample_time_of(self.env)) or self._sample_time
 
     def _check_normalization(self) -> None:
-        if self._trained_normalized:
+        if self._trained_normalized and self._kept_normalizer is None:
             normalization.warn_if_statistics_are_lost(self._vec_normalize_env)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         first = self.env is None
+        if self._trained_normalized and (normalizer := self._normalizer()) is not None:
+            self._kept_normalizer, env = normalizer, normalization.restore(normalizer, env)
         super().set_env(env, force_reset)
         assert self.env is not None
         if first and self.seed is not None:
@@ -238,6 +266,8 @@ class ReplayAlgorithm(StoredAlgorithm):
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Train as any SB3 algorithm does. ``total_timesteps`` may be a whole-number float such as ``5e5``.
+
+        A later call goes on where the last one ended: the warm-up and the fall of exploration happen once.
 
         :param checkpoint: a file that holds the model and its replay buffer, and that ``load`` opens. It is written
             at intervals, at the end, and on SIGTERM and Ctrl-C
@@ -270,7 +300,7 @@ class ReplayAlgorithm(StoredAlgorithm):
         assert self.env is not None and isinstance(self.train_freq, TrainFreq)
         buffer = self.replay_buffer
         missing = min(self.learning_starts, buffer.buffer_size * self.n_envs) - buffer.size() * self.n_envs
-        refilled_at = self.num_timesteps + missing
+        updates_from = self.num_timesteps + max(missing, self.learning_starts - self._age)
         self._log_steps = None if log_interval is None else 0
         trusted_until = 0
         while self.num_timesteps < total_timesteps:
@@ -289,14 +319,64 @@ class ReplayAlgorithm(StoredAlgorithm):
             if not rollout.continue_training:
                 break
             gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
-            if gradient_steps > 0 and self.num_timesteps > max(self.learning_starts, refilled_at):
+            if gradient_steps > 0 and self.num_timesteps > updates_from:
                 self.train(gradient_steps=gradient_steps, batch_size=self.batch_size)
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: Any = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """SB3's loop, whose local names callbacks read. A callback may stop it, or use ``env``, and no step is lost."""
+        self.policy.set_training_mode(False)
+        num_collected_steps = num_collected_episodes = 0
+        callback.on_rollout_start()
+        while should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
+            actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
+            new_obs, rewards, dones, infos = env.step(actions)
+            self.num_timesteps += env.num_envs
+            num_collected_steps += 1
+            new_obs = self._receive(new_obs, infos)
+
+            callback.update_locals(locals())
+            goes_on = callback.on_step()
+
+            self._update_info_buffer(infos, dones)
+            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            self._on_step()
+            for _ in range(dones.tolist().count(True)):
+                num_collected_episodes += 1
+                self._episode_num += 1
+                if log_interval is not None and self._episode_num % log_interval == 0:
+                    self.dump_logs()
+            if not goes_on:
+                return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, False)
+        callback.on_rollout_end()
+        return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, True)
+
+    def _receive(self, observations: Any, infos: list[dict[str, Any]]) -> Any:
+        """Take from the environment all that the step needs, before a callback can use it."""
+        if self._resets is not None:
+            self._resets.accept()
+        if (normalizer := self._vec_normalize_env) is not None:
+            self._originals = normalization.originals(normalizer, infos)
+        return self._checked_copy(observations, "observation from the environment")
 
     def _trust(self, trusted: bool) -> None:
         """Say whether the policy will stay as it is now, but for its own updates."""
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Make ``gradient_steps`` updates. The logged tags are means over the updates since the last log."""
+        if not self._scale_checked and self.replay_buffer.size():
+            self._scale_checked = True
+            if problem := scale_problem(self.replay_buffer, self._vec_normalize_env):
+                self._mend_scale(problem)
         self._set_learning_rates()
         logger = self.logger
         means, counts = logger.name_to_value, logger.name_to_count
@@ -309,6 +389,10 @@ class ReplayAlgorithm(StoredAlgorithm):
                     logger.record_mean(tag, float(value))
             self._n_updates += 1
         self._logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _mend_scale(self, problem: str) -> None:
+        """The first steps have units that a network cannot learn."""
+        warnings.warn(f"{problem}. Put the environment under VecNormalize, or use AutoHFPS", stacklevel=2)
 
     def _set_learning_rates(self) -> None:
         remaining = self._current_progress_remaining
@@ -390,14 +474,24 @@ class ReplayAlgorithm(StoredAlgorithm):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise ValueError("The model has no environment: pass env to load(), or call set_env()")
-        if self._ensure_buffer().size() == 0 and self.num_timesteps > self.n_envs:
+        if self._trained_normalized and self._vec_normalize_env is None:
+            raise ValueError(
+                "The model was trained under VecNormalize, and this environment has none, so it would see other inputs "
+                "than it learned on. Give it VecNormalize.load(path, env)"
+            )
+        if self._ensure_buffer().size() == 0 and self._age > self.n_envs:
             warnings.warn(
                 f"Resuming with an empty replay buffer: updates wait until it holds {self.learning_starts} steps "
                 "(learning_starts). To keep the old experience, use save_replay_buffer() and load_replay_buffer()",
                 stacklevel=3,
             )
-        if reset_num_timesteps or self._last_obs is None or self._mid_step:
+        replay.check_memory(self.replay_buffer, total_timesteps)
+        if self._resets is None or self._resets.env is not self.env:
+            self._resets = environment.ResetWatch(self.env)
+        if reset_num_timesteps or self._last_obs is None or self._mid_step or self._resets.happened():
             self._start_episodes()
+        if reset_num_timesteps:
+            self._earlier_steps, self.num_timesteps = self._age, 0
         self._trained_normalized = self._vec_normalize_env is not None
         self._record_environment()
         self._log_steps = None
@@ -408,6 +502,7 @@ class ReplayAlgorithm(StoredAlgorithm):
         self._mid_step = True
         self._last_obs = self._checked_copy(self._last_obs, "first observation from the environment")
         self._mid_step = False
+        self._resets.accept()
         return result
 
     def _checked_copy(self, observations: Any, what: str) -> Any:
@@ -424,11 +519,22 @@ class ReplayAlgorithm(StoredAlgorithm):
         replay.end_episodes(self.replay_buffer)
         self._last_obs = None
 
+    def _reset_environments(self) -> None:
+        """Reset the environments in the middle of a run."""
+        assert self.env is not None
+        self._last_obs = self._checked_copy(environment.reset_again(self.env), "first observation from the environment")
+        self._last_episode_starts = np.ones(self.n_envs, bool)
+        if self._vec_normalize_env is not None:
+            self._last_original_obs = self._vec_normalize_env.get_original_obs()
+
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         # The last rollout may overshoot, which would make a linear learning rate negative.
         self._current_progress_remaining = max(1.0 - num_timesteps / total_timesteps, 0.0)
 
     def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> tuple[Any, Any]:
+        if self._resets is not None and self._resets.happened():  # As when EvalCallback plays on this environment.
+            self._start_episodes()
+            self._reset_environments()
         if self._checkpoints is not None:
             self._checkpoints.between_steps()
         self._mid_step = True
@@ -436,7 +542,7 @@ class ReplayAlgorithm(StoredAlgorithm):
 
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         """The actions for the environments, and as they are stored."""
-        return OffPolicyAlgorithm._sample_action(self, learning_starts, None, n_envs)
+        raise NotImplementedError
 
     def _store_transition(
         self,
@@ -448,14 +554,13 @@ class ReplayAlgorithm(StoredAlgorithm):
         infos: list[dict[str, Any]],
     ) -> None:
         # Replay holds raw values, and normalises them with the latest statistics when sampling.
-        normalizer, new_obs = self._vec_normalize_env, self._checked_copy(new_obs, "observation from the environment")
-        before, after = self._last_obs, new_obs
+        before, after, last_infos = self._last_obs, new_obs, infos
         if np.size(reward) != self.n_envs:
             raise environment.vector_reward()
-        if normalizer is not None:
-            reward = normalizer.get_original_reward()
-            if normalizer.norm_obs:
-                before, after = self._last_original_obs, normalizer.get_original_obs()
+        if self._vec_normalize_env is not None and self._originals is not None:
+            reward = self._originals.rewards
+            if self._vec_normalize_env.norm_obs:
+                before, after, last_infos = self._last_original_obs, self._originals.observations, self._originals.infos
                 check_finite(after, "observation from the environment", self.num_timesteps)
 
         check_finite(reward, "reward from the environment", self.num_timesteps)
@@ -464,10 +569,9 @@ class ReplayAlgorithm(StoredAlgorithm):
         if ended:
             reached = map_observations(np.array, after)
             for env in np.flatnonzero(dones):
-                if (final := infos[env].get("terminal_observation")) is not None:
+                if (final := last_infos[env].get("terminal_observation")) is not None:
                     if np.shape(final) != self.observation_space.shape:
                         check_shapes(final, self.observation_space, "last observation of an episode")
-                    final = final if normalizer is None else normalizer.unnormalize_obs(final)
                     check_finite(final, "last observation of an episode", self.num_timesteps)
                     map_observations(lambda batch, value, env=env: batch.__setitem__(env, value), reached, final)
 
@@ -494,7 +598,8 @@ class ReplayAlgorithm(StoredAlgorithm):
         return {**super()._attributes(), **settings, "_coverage": self._covered()}
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["lr_schedule", "_schedules", "_log_steps", "_checkpoints", "settings", "_covered_at"]
+        derived = ["lr_schedule", "_schedules", "settings", "_covered_at", "_device_is_free"]
+        own = [*derived, "_log_steps", "_checkpoints", "_resets", "_originals"]
         return [*super()._excluded_save_params(), *own]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

@@ -12,7 +12,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces, get_system_info
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_hodgeflow import store
@@ -35,6 +35,9 @@ class StoredAlgorithm(OffPolicyAlgorithm):
     default_buffer_class: ClassVar[type[TransitionBuffer]] = TransitionBuffer
 
     _last_obs: Any
+    _trained_normalized = False
+    _kept_normalizer: VecNormalize | None = None  # From a file or an earlier environment, for the next one.
+    _own_files: frozenset[tuple[Any, ...]] = frozenset()  # The stamps of those that it wrote, or was loaded from.
 
     @classmethod
     def _argument_names(cls) -> set[str]:
@@ -86,6 +89,12 @@ class StoredAlgorithm(OffPolicyAlgorithm):
 
     # Saving
 
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_kept_normalizer", "_own_files"]
+
+    def _normalizer(self) -> VecNormalize | None:
+        return self._vec_normalize_env or self._kept_normalizer
+
     def _attributes(self) -> dict[str, Any]:
         """What a file holds beside the networks and optimisers. ``load`` gives each back with ``setattr``."""
         states, variables = self._get_torch_save_params()
@@ -97,16 +106,35 @@ class StoredAlgorithm(OffPolicyAlgorithm):
     ) -> None:
         """Save with SB3's arguments, as JSON and arrays. An earlier file stays whole until the new one is complete."""
         attributes = {name: value for name, value in self._attributes().items() if name not in set(exclude or ())}
-        self._write(path, attributes | {name: vars(self)[name] for name in include or () if name in vars(self)})
+        attributes |= {name: vars(self)[name] for name in include or () if name in vars(self)}
+        normalizer = self._normalizer()  # A class of the user's own would make the file need their trust.
+        self._write(path, attributes, {store.NORMALIZER: normalizer if type(normalizer) is VecNormalize else None})
 
     def _save_checkpoint(self, path: Path) -> None:
-        """A saved model, with the replay buffer and any ``VecNormalize``."""
-        others = {store.BUFFER: self.replay_buffer, store.NORMALIZER: self._vec_normalize_env}
-        self._write(path, self._attributes(), **{name: part for name, part in others.items() if part is not None})
+        """A saved model, with its replay buffer."""
+        self._check_may_replace(path)
+        self._write(path, self._attributes(), {store.BUFFER: self.replay_buffer, store.NORMALIZER: self._normalizer()})
 
-    def _write(self, path: PathOrFile, attributes: dict[str, Any], **others: Any) -> None:
+    def _check_may_replace(self, path: Path) -> None:
+        """A checkpoint replaces only a file that this model has grown from."""
+        if not path.is_file() or not path.stat().st_size:
+            return
+        try:
+            header = store.read_header(path)
+        except ValueError:
+            raise FileExistsError(f"{path} exists, and is no checkpoint: give another name, or delete it") from None
+        if _stamp(header) not in self._own_files:
+            raise FileExistsError(
+                f"{path} holds another run, of {header.get('num_timesteps')} steps, which this one would replace. "
+                "To go on from it, load() it and call learn(..., reset_num_timesteps=False). To start afresh, give "
+                "another name, or delete it"
+            )
+
+    def _write(self, path: PathOrFile, attributes: dict[str, Any], others: dict[str, Any]) -> None:
+        documents = {store.MODEL: attributes} | {name: part for name, part in others.items() if part is not None}
         variables = {name: recursive_getattr(self, name) for name in self._get_torch_save_params()[1]}
-        store.write(path, "zip", {store.MODEL: attributes, **others}, {**self.get_parameters(), _VARIABLES: variables})
+        store.write(path, "zip", documents, {**self.get_parameters(), _VARIABLES: variables})
+        self._own_files |= {_stamp(attributes)}
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save as JSON and arrays, under the name that SB3 would use. An earlier file stays whole until the end."""
@@ -139,10 +167,9 @@ class StoredAlgorithm(OffPolicyAlgorithm):
                 print("== SAVED MODEL SYSTEM INFO ==", archive.system_info, sep="\n")
             cls._check_header(archive.header(), kwargs)
             saved, parameters = archive.attributes(replaced), archive.parameters()
-            buffer, normalizer = (
-                replaced[name] if name in replaced else archive.read(name) if name in archive else None
-                for name in (store.BUFFER, store.NORMALIZER)
-            )
+            others = {name for name in (store.BUFFER, store.NORMALIZER) if name in archive and name not in replaced}
+            found = {name: archive.read(name) for name in others} | replaced
+        buffer, normalizer = found.get(store.BUFFER), found.get(store.NORMALIZER)
         legacy.upgrade(saved, parameters)
         if kwargs.get("policy_kwargs", saved["policy_kwargs"]) != saved["policy_kwargs"]:
             raise ValueError(f"policy_kwargs cannot change at a load: the file has {saved['policy_kwargs']}")
@@ -153,27 +180,32 @@ class StoredAlgorithm(OffPolicyAlgorithm):
             env = cls._wrap_env(env if normalizer is None else normalization.restore(normalizer, env), saved["verbose"])
             env = cls._fit_environment(env, saved)
             check_for_correct_spaces(env, saved["observation_space"], saved["action_space"])
-            saved |= {"n_envs": env.num_envs} | ({"_last_obs": None} if force_reset else {})
+            saved["n_envs"] = env.num_envs
+            if force_reset:
+                saved["_last_obs"] = None
         elif isinstance(own_env, VecEnv):  # From `save(include=["env"])`. An ID there could name a module to import.
             env = own_env
 
         model = cls(policy=saved["policy_class"], env=env, device=device, _init_setup_model=False)  # type: ignore[call-arg]
         for name, value in (saved | kwargs).items():
             setattr(model, name, value)
+        model._kept_normalizer = normalizer and normalization.detached(normalizer)
         model._setup_model()
         for name, value in parameters.pop(_VARIABLES, {}).items():
             if value is not None:
                 recursive_getattr(model, name).data = value.to(model.device)
-        model.set_parameters(parameters)
+        OffPolicyAlgorithm.set_parameters(model, parameters)
         model._apply_overrides(set(kwargs))
-        if buffer is not None and model.n_envs == filled_by:
-            model._take_buffer(buffer, force_reset)
-        elif buffer is not None:
+        if buffer is not None and model.n_envs != filled_by:
             warnings.warn(
-                f"The checkpoint's replay buffer is left out, because {filled_by} environment(s) filled it "
-                f"and the model now has {model.n_envs}",
+                f"The checkpoint's replay buffer is left out, because {filled_by} environment(s) filled it and the "
+                f"model now has {model.n_envs}. So further checkpoints need another name",
                 stacklevel=2,
             )
+            return model
+        if buffer is not None:
+            model._take_buffer(buffer, force_reset)
+        model._own_files = frozenset({_stamp(saved)})
         return model
 
     @classmethod
@@ -203,13 +235,17 @@ class StoredAlgorithm(OffPolicyAlgorithm):
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
     ) -> None:
-        parameters = load_path_or_dict
-        if not isinstance(parameters, dict):
-            with store.Archive(load_path_or_dict) as archive:
-                parameters = archive.parameters()
-            parameters.pop(_VARIABLES, None)
-            legacy.upgrade({}, parameters)
-        super().set_parameters(parameters, exact_match, device)
+        super().set_parameters(self._read_parameters(load_path_or_dict), exact_match, device)
+
+    @staticmethod
+    def _read_parameters(source: Any) -> dict[str, Any]:
+        if isinstance(source, dict):
+            return source
+        with store.Archive(source) as archive:
+            parameters = archive.parameters()
+        parameters.pop(_VARIABLES, None)
+        legacy.upgrade({}, parameters)
+        return parameters
 
     def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True, *, trusted: bool = False) -> None:
         """Load a buffer, or a checkpoint's, without running code from it. The model's settings, such as γ and n, win.
@@ -230,3 +266,8 @@ class StoredAlgorithm(OffPolicyAlgorithm):
         self._configure_buffer()
         if new_episodes:
             self._last_obs = None
+
+
+def _stamp(attributes: dict[str, Any]) -> tuple[Any, ...]:
+    """Tells one moment of one run from any other. ``start_time`` is in nanoseconds."""
+    return tuple(attributes.get(name) for name in ("start_time", "num_timesteps", "_n_updates"))

@@ -1,9 +1,11 @@
 """What the feed-forward and the recurrent Q-learners share: the exploration schedule and the target network."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule
@@ -18,6 +20,28 @@ _NOT_FOR_Q = {"action_noise", "use_sde", "sde_sample_freq", "use_sde_at_warmup",
 _NOT_FOR_Q |= {"support_multi_env", "monitor_wrapper", "supported_action_spaces"}
 # So many calls of predict() in a row without a state are a loop that drops it.
 _FORGETFUL_CALLS = 5
+_FORGOTTEN = (
+    "This model has memory, but predict() keeps being called without its state, so every step looks like the first. "
+    "Use model.controller(), or pass the state on: action, state = model.predict(obs, state, episode_start). For "
+    "observations that each start an episode, pass episode_start=True"
+)
+# Where the first run is too short to say, exploration falls over this many times `learning_starts`.
+_EXPLORED_WARM_UPS = 3
+
+
+class _OnObservations:
+    """Stands for a network that does not read the observation itself, in all but its call."""
+
+    def __init__(self, network: th.nn.Module, inputs_of: Callable[[Any], th.Tensor]) -> None:
+        self._network, self._inputs_of = network, inputs_of
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_network"), name)
+
+    def forward(self, observations: Any, *state: Any) -> Any:
+        return self._network(observations, *state) if state else self._network(self._inputs_of(observations))
+
+    __call__ = forward
 
 
 class QLearner(ReplayAlgorithm):
@@ -57,11 +81,21 @@ class QLearner(ReplayAlgorithm):
 
     @property
     def q_net(self) -> Any:
-        return self.policy.q_net
+        """From a batch of observations to the Q-values by which ``predict`` chooses."""
+        return self._on_observations(self.policy.q_net)
 
     @property
     def q_net_target(self) -> Any:
-        return self.policy.q_net_target
+        return self._on_observations(self.policy.q_net_target)
+
+    def _on_observations(self, network: th.nn.Module) -> Any:
+        return _OnObservations(network, self._network_inputs)
+
+    def _network_inputs(self, observations: Any) -> th.Tensor:
+        raise TypeError(
+            "This model's action does not follow from the Q-values of one observation. Call model.controller(), or "
+            "model.predict(obs, state, episode_start)"
+        )
 
     def _check_hyperparameters(self) -> None:
         super()._check_hyperparameters()
@@ -112,17 +146,22 @@ class QLearner(ReplayAlgorithm):
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         total_timesteps, callback = super()._setup_learn(*args, **kwargs)
-        if self.num_timesteps == 0:
-            self._exploration_horizon = total_timesteps
-            explored = self.exploration_fraction * total_timesteps
-            if 0 < explored < self.learning_starts and self.exploration_initial_eps > self.exploration_final_eps:
-                warnings.warn(
-                    f"Exploration ends at step {explored:.0f}, before learning_starts={self.learning_starts}. "
-                    "Raise exploration_fraction, lower learning_starts, or train for longer",
-                    stacklevel=3,
-                )
+        steps = self._earlier_steps + total_timesteps
+        if not self._exploration_horizon or (steps > self._exploration_horizon and not self._n_updates):
+            self._exploration_horizon = self._plan_exploration(steps)
         self._update_exploration_rate()
+        self._calls_without_state = 0
         return total_timesteps, callback
+
+    def _plan_exploration(self, steps: int) -> int:
+        """The steps that ``exploration_fraction`` is a share of: the first run's, unless the warm-up hides the fall."""
+        warm_up, fraction = self.learning_starts, self.exploration_fraction
+        if not 0 < fraction * steps < warm_up:
+            return steps
+        end = _EXPLORED_WARM_UPS * warm_up
+        if steps > warm_up:  # Otherwise nothing is learned yet, so this is the first of several calls.
+            end = min(end, (warm_up + steps) / 2)
+        return round(end / fraction)
 
     def _start_episodes(self) -> None:
         super()._start_episodes()
@@ -130,7 +169,7 @@ class QLearner(ReplayAlgorithm):
 
     def _update_exploration_rate(self) -> None:
         if self._exploration_horizon > 0:
-            remaining = max(1.0 - self.num_timesteps / self._exploration_horizon, 0.0)
+            remaining = max(1.0 - self._age / self._exploration_horizon, 0.0)
             self.exploration_rate = self.exploration_schedule(remaining)
 
     def predict(
@@ -158,13 +197,11 @@ class QLearner(ReplayAlgorithm):
             self._calls_without_state = 0
         elif not np.all(episode_start):
             self._calls_without_state += 1
+            if self._calls_without_state == _FORGETFUL_CALLS and episode_start is None:
+                self._calls_without_state = 0
+                raise ValueError(_FORGOTTEN)
             if self._calls_without_state == _FORGETFUL_CALLS:
-                warnings.warn(
-                    "This model has memory, but predict() keeps being called without its state, so every step looks "
-                    "like the first. Use model.controller(), or pass the state on: "
-                    "action, state = model.predict(obs, state, episode_start)",
-                    stacklevel=3,
-                )
+                warnings.warn(_FORGOTTEN, stacklevel=3)
 
     def _greedy(self, observation: Any, state: State, episode_start: np.ndarray | None) -> tuple[np.ndarray, State]:
         return self.policy.predict(observation, state, episode_start, deterministic=True)

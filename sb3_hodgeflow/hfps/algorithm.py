@@ -19,18 +19,18 @@ from sb3_hodgeflow._checks import check_count
 from sb3_hodgeflow.common.q_learner import QLearner
 from sb3_hodgeflow.hfps.adapting import NO_NORMALIZER, in_spaces_of
 from sb3_hodgeflow.hfps.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_hodgeflow.learning import scaling
-from sb3_hodgeflow.learning.buffers import TransitionBuffer, take
+from sb3_hodgeflow.learning.buffers import TransitionBuffer
 from sb3_hodgeflow.learning.exploration import Exploration
 from sb3_hodgeflow.learning.learner import Blueprint, Learner, Lesson
 from sb3_hodgeflow.learning.policies import State
 from sb3_hodgeflow.learning.potential import QStatistics
 from sb3_hodgeflow.learning.settings import setting
-from sb3_hodgeflow.learning.spaces import describe_actions
+from sb3_hodgeflow.learning.spaces import describe_actions, map_observations
 from sb3_hodgeflow.runtime import Agent, Memory
 
 # The share of clipped TD errors is judged over this many updates.
 _CLIP_WINDOW = 500
+_FIX = "Pass normalize=True, which keeps the statistics in the model (with images or HER, use VecNormalize)"
 # After a log, the pull towards its actions fades over this share of the first run, and few actions explore.
 _FADE, _EXPLORATION_AFTER_A_LOG = 0.25, 0.02
 _EXPLORATION_ARGUMENTS = ("exploration_initial_eps", "exploration_final_eps", "exploration_hold")
@@ -55,7 +55,8 @@ class HFPS(QLearner):
     :param double_q: choose the next action with the online network (Double Q-learning)
     :param fused: ``"auto"`` uses the compiled update where it applies, ``True`` demands it, ``False`` uses autograd
     :param memory: ``None``, the length of a window of past steps, or a :class:`Memory`
-    :param normalize: standardise each input, and centre and scale the reward, with statistics kept in the model
+    :param normalize: standardise each input, and centre and scale the reward, with statistics kept in the model.
+        ``None`` turns that on if the units turn out to need it
     :param action_levels: levels for each dimension of a ``Box`` action, the bounds included
     :param action_degree: for actions that are amounts: Q is a polynomial of this degree across each dimension's levels
     :param exploration_hold: the most steps for which a random action is held
@@ -77,8 +78,9 @@ class HFPS(QLearner):
     _knows_a_log = _spaces_from_log = False
     #: For each candidate that was trained on a log: its ``updates``, ``value``, ``interval`` and ``chosen``.
     _candidates: Sequence[dict[str, Any]] = ()
-    _scale_checked = _scale_warned = False
+    _scale_warned = False
     _clipped_shares: tuple[float, int] = (0.0, 0)
+    _weights_were_given = False
 
     # The arguments are spelt out, rather than passed on as **kwargs, for editors and help().
     def __init__(
@@ -120,7 +122,7 @@ class HFPS(QLearner):
         double_q: bool = False,
         fused: bool | Literal["auto"] = "auto",
         memory: Memory | int | None = None,
-        normalize: bool = False,
+        normalize: bool | None = None,
         action_levels: int | Sequence[int] = 7,
         action_degree: int | Sequence[int | None] | None = None,
         exploration_hold: int = 1,
@@ -229,8 +231,15 @@ class HFPS(QLearner):
     def _greedy(self, observation: Any, state: State, episode_start: np.ndarray | None) -> tuple[np.ndarray, State]:
         return self.learner.predict(observation, state, episode_start)
 
-    def _warming_up(self) -> bool:
-        return self.num_timesteps < self.learning_starts and not self._knows_a_log
+    def _on_observations(self, network: th.nn.Module) -> Any:
+        return super()._on_observations(network) if self.policy.encodes else network
+
+    def _network_inputs(self, observations: Any) -> th.Tensor:
+        if self.policy.memory:
+            return super()._network_inputs(observations)
+        inputs = self.policy.inputs
+        rows, _ = inputs.observations.check(map_observations(lambda part: part.numpy(force=True), observations))
+        return th.as_tensor(inputs.scale(inputs.observations.encode(rows)), device=self.device)
 
     def _exploring(self) -> Exploration:
         exploration = self._exploration
@@ -270,36 +279,63 @@ class HFPS(QLearner):
             with self.learner.using(batch_size=batch_size):
                 updates = self._teach(lesson)
         if not (self._scale_warned or self.policy.normalize):
-            self._check_scale(updates)
+            self._watch_the_clip(updates)
         return updates
 
     def _teach(self, lesson: Lesson) -> Sequence[QStatistics]:
         return self.learner.train(lesson)
 
-    def _check_scale(self, updates: Sequence[QStatistics]) -> None:
-        """Warn once about units that need ``normalize``."""
-        buffer, inputs, normalizer = self.replay_buffer, self.policy.inputs, self._vec_normalize_env
-        if not self._scale_checked and buffer.size():
-            self._scale_checked, cells = True, np.arange(min(buffer.size() * self.n_envs, 2000))
-            numbers = np.zeros((len(cells), 0))
-            if inputs is not None and not (normalizer and normalizer.norm_obs):
-                numbers = inputs.observations.flatten(take(buffer.observations, cells), len(cells))
-                numbers = numbers * (inputs.observations.symbols == 0)
-            rewards = buffer._normalize_reward(buffer.rewards.take(cells), normalizer)
-            self._scale_warned = scaling.warn_of_scale(numbers, rewards)
-        if not hasattr(self.policy, "potential_net") or self._scale_warned:
+    # Units that a network cannot learn
+
+    def _watch_the_clip(self, updates: Sequence[QStatistics]) -> None:
+        if not hasattr(self.policy, "potential_net"):
             return  # Without a gate, the clip is the Huber loss and not a setting.
         total, count = self._clipped_shares
-        for update in updates:
-            total, count = total + float(update.clipped_share or 0.0), count + 1
+        total, count = total + sum(float(update.clipped_share or 0.0) for update in updates), count + len(updates)
         self._clipped_shares = (total, count) if count < _CLIP_WINDOW else (0.0, 0)
         if count >= _CLIP_WINDOW and total > count / 2:
+            problem = f"td_clip={self.td_clip:g} cut {total / count:.0%} of the last TD errors, so their sizes are lost"
+            self._mend_scale(problem, self._n_updates + len(updates))
+
+    def _mend_scale(self, problem: str, n_updates: int = 0) -> None:
+        """Start again with ``normalize``, and repeat the ``n_updates`` so far, if that is allowed."""
+        if self.policy.normalize:
+            return
+        if not self._may_normalize():
             self._scale_warned = True
-            warnings.warn(
-                f"td_clip={self.td_clip:g} cut {total / count:.0%} of the last TD errors, so their sizes are lost. "
-                f"{scaling.FIX}, or raise td_clip",
-                stacklevel=2,
-            )
+            warnings.warn(f"{problem}. {_FIX}", stacklevel=2)
+            return
+        if self.verbose >= 1:
+            print(f"{problem}. Going on with normalize=True")
+        self._set_normalize(True)
+        self._set_learning_rates()
+        each = max(round(self.target_update_interval * self._n_updates / max(self._age - self.learning_starts, 1)), 1)
+        for done in range(0, n_updates, each):
+            self.learner.train(Lesson(self.replay_buffer, min(each, n_updates - done), self._vec_normalize_env))
+            self._update_target()
+
+    def _may_normalize(self) -> bool:
+        buffer = self.replay_buffer
+        free = self.normalize is None and "normalize" not in self.policy_kwargs and not self._weights_were_given
+        plain = (
+            self.policy_class in self.policy_aliases.values() and "features_extractor_class" not in self.policy_kwargs
+        )
+        saw_all = type(buffer) is TransitionBuffer and 2 * buffer.n_added * self.n_envs >= self._age
+        return free and plain and saw_all and self.policy.inputs is not None
+
+    def _set_normalize(self, normalize: bool) -> None:
+        self.normalize = normalize
+        self._make_policy()
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        """As in SB3. Weights that were trained with ``normalize`` bring it with them, unless it is forbidden."""
+        parameters = self._read_parameters(load_path_or_dict)
+        if "scaling._extra_state" in parameters.get("policy", ()) and self.normalize is None:
+            self._set_normalize(True)
+        super().set_parameters(parameters, exact_match, device)
+        self._weights_were_given = True
 
     # A start from a log
 

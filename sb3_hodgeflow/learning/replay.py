@@ -43,15 +43,17 @@ def end_episodes(buffer: ReplayBuffer) -> None:
             buffer.timeouts[buffer.pos - 1, running] = 1.0
 
 
-def warn_if_too_large(small: TransitionBuffer, buffer_size: int) -> None:
-    """Judge by a ``small`` buffer of the same kind."""
-    needed = sum(array.nbytes for array in small.arrays()) / small.dones.size * buffer_size
-    if needed > (available := psutil.virtual_memory().available):
-        warnings.warn(
-            f"The full replay buffer needs {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is "
-            "available. Lower buffer_size",
-            stacklevel=2,
-        )
+def check_memory(buffer: ReplayBuffer, n_steps: int) -> None:
+    """Refuse a run that would be killed for its ``n_steps`` more steps. Rows take up memory once they are written."""
+    if not isinstance(buffer, TransitionBuffer):
+        return
+    rows = min(n_steps / buffer.n_envs, buffer.buffer_size - buffer.size())
+    needed, memory = sum(array[0].nbytes for array in buffer.arrays()) * rows, psutil.virtual_memory()
+    if needed > memory.available:
+        problem = f"This run's replay buffer needs {needed / 1e9:.1f} GB of memory, and"
+        if needed > memory.total + psutil.swap_memory().total:
+            raise MemoryError(f"{problem} the machine has {memory.total / 1e9:.1f} GB. Lower buffer_size")
+        warnings.warn(f"{problem} {memory.available / 1e9:.1f} GB is free now. Lower buffer_size", stacklevel=2)
 
 
 def adopt(loaded: Any, own: ReplayBuffer, make_buffer: Callable[[int], Any]) -> ReplayBuffer:

@@ -1,16 +1,18 @@
-"""``normalize=True``: the running statistics of inputs and rewards, and a warning for data that needs them."""
+"""``normalize=True``: the running statistics of inputs and rewards, and a test for data that needs them."""
 
-import warnings
 from itertools import accumulate
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_hodgeflow.learning.buffers import take
+from sb3_hodgeflow.learning.spaces import describe_observations, has_images
 from sb3_hodgeflow.runtime.memory import Inputs
 
 # Networks learn well within these sizes, and fail far outside them.
 _SMALLEST_INPUT, _LARGEST_INPUT, _SMALLEST_REWARD, _LARGEST_REWARD = 1e-3, 100.0, 1e-3, 300.0
-FIX = "Pass normalize=True, which keeps the statistics in the model (with images or HER, use VecNormalize)"
 
 
 def _merge(moments: np.ndarray, values: np.ndarray) -> None:
@@ -68,8 +70,13 @@ class Scaling(th.nn.Module):
         self.reward_factor = 1 / (float(deviations[-1]) if deviations[-1] > 1e-9 * size else size or 1.0)
 
 
-def warn_of_scale(numbers: np.ndarray, rewards: np.ndarray) -> bool:
-    """Warn, and say so, if the observations' numeric columns or the rewards have a size that no network learns."""
+def scale_problem(buffer: ReplayBuffer, normalizer: VecNormalize | None) -> str | None:
+    """Says so, if the first steps' numeric observations or rewards have a size that no network learns."""
+    cells = np.arange(min(buffer.size() * buffer.n_envs, 2000))
+    numbers, rewards = np.zeros((len(cells), 0)), buffer._normalize_reward(buffer.rewards.take(cells), normalizer)
+    if not has_images(buffer.observation_space) and not (normalizer and normalizer.norm_obs):
+        seen = describe_observations(buffer.observation_space)
+        numbers = seen.flatten(take(buffer.observations, cells), len(cells)) * (seen.symbols == 0)
     sizes, spreads, paid = np.sqrt(np.square(numbers).mean(axis=0)), numbers.std(axis=0), np.abs(rewards[rewards != 0])
     if sizes.max(initial=0) > _LARGEST_INPUT:
         problem = f"Column {sizes.argmax()} of the observation is about {sizes.max():.3g} in size"
@@ -80,6 +87,5 @@ def warn_of_scale(numbers: np.ndarray, rewards: np.ndarray) -> bool:
     elif len(paid) and not _SMALLEST_REWARD <= paid.mean() <= _LARGEST_REWARD:
         problem = f"The rewards are about {paid.mean():.3g} in size"
     else:
-        return False
-    warnings.warn(f"{problem}, far from the scale that a network can learn. {FIX}", stacklevel=2)
-    return True
+        return None
+    return f"{problem}, far from the scale that a network can learn"

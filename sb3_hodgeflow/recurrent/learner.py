@@ -110,7 +110,7 @@ class RecurrentQLearner(QLearner):
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         state = self._state_before = self.policy.starting_state(n_envs, self._last_state, self._last_episode_starts)
         actions, self._last_state = self.predict(self._last_obs, state)
-        if self.num_timesteps < learning_starts:
+        if self._warming_up():
             actions = self._explore(actions, 1.0)
             self._last_state = self.policy.remember(self._last_state, actions)
         return actions, actions

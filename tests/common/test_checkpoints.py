@@ -178,7 +178,7 @@ def test_vecnormalize_comes_back(path):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         given = HFPS.load(path, VecNormalize(make_vec_env(Noise, 2))).env
-    with pytest.warns(UserWarning, match="put under the checkpoint's"):
+    with pytest.warns(UserWarning, match="put under the same statistics"):
         made = HFPS.load(path, make_vec_env(Noise, 2))
     for restored in (given, made.env):
         np.testing.assert_equal(
@@ -194,8 +194,6 @@ def test_mistakes_are_told_at_once(path):
     with pytest.raises(OSError, match="cannot be written"):
         model.learn(12, checkpoint=path / "inner.zip")
     assert model.num_timesteps == 12
-    with pytest.warns(UserWarning, match="will replace it"):
-        make("HFPS").learn(12, checkpoint=path)
     with pytest.warns(UserWarning, match="left out"):
         assert HFPS.load(path, make_vec_env(Noise, 2)).replay_buffer.size() == 0
 
@@ -204,3 +202,25 @@ def test_mistakes_are_told_at_once(path):
     path.write_bytes(path.read_bytes().replace(rows, bytes(len(rows))))
     with pytest.raises(ValueError, match="damaged"):
         HFPS.load(path)
+
+
+def test_another_runs_checkpoint_is_never_replaced(path):
+    start = make("HFPS").learn(12, checkpoint=path)
+    start.save(path.with_name("start.zip"))
+    HFPS.load(path, Noise()).learn(20, reset_num_timesteps=False, checkpoint=path)
+    kept = path.read_bytes()
+    with pytest.warns(UserWarning, match="left out"):
+        without_its_buffer = HFPS.load(path, make_vec_env(Noise, 2))
+    for model in (make("HFPS"), start, HFPS.load(path.with_name("start.zip"), Noise()), without_its_buffer):
+        with pytest.raises(FileExistsError, match=r"another run, of 32 steps.*load\(\) it"):
+            model.learn(4, checkpoint=path)
+    assert path.read_bytes() == kept
+    path.write_text("notes")
+    with pytest.raises(FileExistsError, match="is no checkpoint"):
+        start.learn(4, checkpoint=path)
+
+
+def test_nor_one_that_appears_during_the_run(path):
+    with pytest.raises(FileExistsError, match="another run"):
+        make("HFPS", Trigger(3, lambda: make("HFPS").learn(20, checkpoint=path))).learn(8, checkpoint=path)
+    assert HFPS.load(path).num_timesteps == 20

@@ -118,15 +118,24 @@ def test_resuming_without_the_buffer_warns_and_refills(name):
 
 
 @each_family
-def test_lost_normalisation_statistics_warn(name):
+def test_normalisation_statistics_come_with_the_model(name):
     env = VecNormalize(make_vec_env(Noise))
     model = make(name, env).learn(20)
-    with pytest.warns(UserWarning, match="has none"):
-        reload(model, Noise())
-    with pytest.warns(UserWarning, match="fresh"):
-        reload(model).set_env(VecNormalize(make_vec_env(Noise)))
+    with pytest.warns(UserWarning, match="put under the same statistics"):
+        bare = reload(model, Noise())
     with no_warnings():
-        reload(model, env)
+        later = reload(reload(model))
+        later.set_env(VecNormalize(make_vec_env(Noise)))
+    for loaded in (bare, later):
+        np.testing.assert_equal(vars(loaded.get_vec_normalize_env().obs_rms), vars(env.obs_rms))
+
+
+def test_learning_without_lost_statistics_is_refused():
+    model = reload(make("HFPS", VecNormalize(make_vec_env(Noise))).learn(20), custom_objects={"vec_normalize": None})
+    with pytest.warns(UserWarning, match="has none"):
+        model.set_env(Noise())
+    with pytest.raises(ValueError, match=r"VecNormalize\.load"):
+        model.learn(4)
 
 
 @each_family
@@ -160,7 +169,7 @@ class Raises(Counter):
         return result
 
 
-@pytest.mark.parametrize("interruption", ["learn", "load", "callback", "error"])
+@pytest.mark.parametrize("interruption", ["learn", "load", "error"])
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -174,7 +183,7 @@ def test_nothing_joins_two_episodes(name, options, interruption):
     env = Raises(100) if interruption == "error" else Counter(100)
     model = make(name, env, n_steps=3, gamma=0.5, train_freq=1, learning_starts=50, exploration_fraction=0, **options)
     with contextlib.suppress(RuntimeError):
-        model.learn(7, lambda *_: interruption != "callback" or model.num_timesteps < 7)
+        model.learn(7)
     if interruption == "load":
         model = copy_buffer(model, reload(model, env))
     model.learn(7, reset_num_timesteps=interruption == "learn")

@@ -196,9 +196,10 @@ def test_the_target_stays_in_eval_mode_and_gets_the_running_statistics(name):
 
 
 @each_q_family
-def test_exploration_that_ends_before_learning_starts_warns(name):
-    with pytest.warns(UserWarning, match="Exploration ends at step 2, before learning_starts=8"):
-        make(name, exploration_fraction=0.1).learn(20)
+def test_exploration_does_not_end_within_the_warm_up(name):
+    model, rates = make(name, exploration_fraction=0.1, exploration_final_eps=0.3), []
+    model.learn(20, lambda *_: rates.append(model.exploration_rate) or True)
+    assert rates[8:] == pytest.approx([0.6, 0.55, 0.5, 0.45, 0.4, 0.35, *[0.3] * 6])  # Until halfway from 8 to 20.
 
 
 @each_family
@@ -239,13 +240,15 @@ def test_tags_are_logged_when_episodes_never_end(name):
     assert [step for step, values in dumps if "hodge/residual_norm" in values] == [1000, 2000]
 
 
-@pytest.mark.parametrize(("name", "gigabytes"), [("HFPS", 802), ("RecurrentHFPS", 407), ("HodgeActorCritic", 802)])
-def test_a_buffer_larger_than_memory_warns(name, gigabytes, monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=16e9))
-    with pytest.warns(UserWarning, match=f"needs {gigabytes}.* 16.0 GB is available. Lower buffer_size"):
-        make(name, Noise(spaces.Box(-1, 1, (1000,))), buffer_size=1e8)  # 4,000 bytes, once or twice, and 20 to 76 more.
+@pytest.mark.parametrize(("name", "gigabytes"), [("HFPS", 0.8), ("RecurrentHFPS", 0.4), ("HodgeActorCritic", 0.8)])
+def test_a_run_whose_steps_cannot_fit_in_memory_is_refused(name, gigabytes, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1e8, total=2e8))
+    monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(total=0))
+    model = make(name, Noise(spaces.Box(-1, 1, (1000,))), buffer_size=1e5)  # 4,000 bytes a step, once or twice.
+    with pytest.raises(MemoryError, match=f"needs {gigabytes} GB.* has 0.2 GB. Lower buffer_size"):
+        model.learn(1e6)
     with no_warnings():
-        make(name, Noise(spaces.Box(-1, 1, (1000,))), buffer_size=1e6)
+        model.learn(4)
 
 
 class Breaks(Counter):

@@ -178,17 +178,17 @@ def test_predict_remembers_the_action_that_it_explored_with_and_leaves_the_old_s
 
 
 @pytest.mark.parametrize(("name", "options"), [("HFPS", {"memory": 2}), ("DRQN", {})])
-def test_a_loop_that_drops_the_state_gets_one_warning(name, options):
+def test_a_loop_that_drops_the_state_is_an_error(name, options):
     model = make(name, **options)
     with no_warnings():
         model.learn(20)
         for _ in range(10):
             model.predict(np.zeros(3), model.predict(np.zeros(3))[1])
             model.predict(np.zeros(3), None, np.array([True]))
-    with pytest.warns(UserWarning, match="without its state.*controller") as caught:
+    with pytest.raises(ValueError, match=r"without its state.*model\.controller\(\)"):
         for _ in range(20):
             model.predict(np.zeros(3))
-    assert [warning.filename for warning in caught] == [__file__]
+    model.predict(np.zeros(3))
 
 
 @pytest.mark.parametrize("given", [4, 4.0, np.int64(4), Memory(4), {"window": 4}])

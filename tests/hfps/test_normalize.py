@@ -3,12 +3,13 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import Memory
-from tests.helpers import Counter, Noise, assert_same, make, no_warnings, sample
+from tests.helpers import Counter, Noise, assert_same, make, no_warnings, reload, sample
 
 STEADY_ADAM = {"optimizer_kwargs": {"eps": 1e-3}}
 
@@ -123,20 +124,61 @@ def test_the_best_policy_is_learned(wage, best):
         ({"pay": 1e-4}, "rewards are about"),
     ],
 )
-def test_units_that_a_network_cannot_learn_warn_once(name, units, problem):
+def test_units_that_a_network_cannot_learn_are_scaled_unless_that_is_forbidden(name, units, problem):
+    with no_warnings():
+        model = make(name, in_units(**units)).learn(20)
+    assert model.normalize is reload(model).policy.normalize is True
     with pytest.warns(UserWarning, match=f"{problem}.*normalize=True") as caught:
-        make(name, in_units(**units)).learn(20).learn(20)
+        assert not make(name, in_units(**units), normalize=False).learn(20).learn(20).policy.normalize
     assert len(caught) == 1
 
 
-def test_sound_units_do_not_warn():
+@pytest.mark.parametrize(("wage", "best"), [(1e4, 1), (-1e-4, 0)])
+def test_the_defaults_learn_the_best_policy_in_any_units(wage, best):
+    model = make("HFPS", Corridor(wage), gamma=0.8, learning_rate=0.01, learning_starts=50).learn(800)
+    assert model.predict(np.arange(3), deterministic=True)[0].tolist() == [best] * 3
+    other = make("HFPS", Corridor(wage))
+    other.set_parameters(model.get_parameters())
+    assert other.normalize and other.predict(np.arange(3), deterministic=True)[0].tolist() == [best] * 3
+
+
+def test_weights_that_were_given_are_not_thrown_away_for_the_units():
+    model = make("HFPS", in_units(1e5), learning_rate=0.0)
+    model.set_parameters(given := make("HFPS", seed=1).get_parameters())
+    with pytest.warns(UserWarning, match="normalize=True"):
+        model.learn(20)
+    assert_same(model.policy.state_dict(), given["policy"])
+
+
+@pytest.mark.parametrize("name", ["R2D2", "HodgeActorCritic"])
+def test_the_agents_that_cannot_scale_say_so(name):
+    with pytest.warns(UserWarning, match="rewards are about.*VecNormalize"):
+        make(name, in_units(pay=1e4)).learn(20)
+
+
+def test_q_net_agrees_with_predict_or_says_what_to_call():
+    model = make("HFPS", in_units(1e3, 5e3), learning_rate=0.01).learn(60)
+    observations = model.replay_buffer.observations[:60, 0]
+    actions = model.predict(observations, deterministic=True)[0]
+    assert len(set(actions)) > 1 and model.q_net(th.as_tensor(observations)).argmax(1).tolist() == actions.tolist()
+    with pytest.raises(TypeError, match=r"model\.q_net"):
+        model.policy.obs_to_tensor(observations)
+    for model in (make("HFPS", memory=1), make("DRQN")):
+        with pytest.raises(TypeError, match=r"model\.controller"):
+            model.q_net(th.zeros(1, 3))
+
+
+def test_sound_units_are_left_alone():
     with no_warnings():
-        make("HFPS", "CartPole-v1", train_freq=1).learn(600)
-        make("HFPS", Noise(spaces.Discrete(2, start=1000))).learn(20)
-        make("HFPS", VecNormalize(make_vec_env(lambda: in_units(1e5, pay=1e4)))).learn(20)
+        assert not make("HFPS", "CartPole-v1", train_freq=1).learn(600).normalize
+        assert not make("HFPS", Noise(spaces.Discrete(2, start=1000))).learn(20).normalize
+        assert not make("HFPS", VecNormalize(make_vec_env(lambda: in_units(1e5, pay=1e4)))).learn(20).normalize
 
 
-def test_a_clip_that_cuts_most_td_errors_warns_once():
+def test_a_clip_that_cuts_most_td_errors_is_mended_and_what_was_learned_is_learned_again():
+    model = make("HFPS", Corridor(200), gamma=0.8, learning_rate=3e-3, learning_starts=40, gradient_steps=50)
+    model.learn(200, lambda *_: not model.normalize)
+    assert model._n_updates == 500 and model.predict(np.arange(3), deterministic=True)[0].tolist() == [1] * 3
     with pytest.warns(UserWarning, match=r"td_clip=10 cut 9\d% .*normalize=True") as caught:
-        make("HFPS", in_units(pay=200), gradient_steps=200).learn(40)
+        make("HFPS", in_units(pay=200), gradient_steps=200, normalize=False).learn(40)
     assert len(caught) == 1
