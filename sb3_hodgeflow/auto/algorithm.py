@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
@@ -14,12 +15,13 @@ from sb3_hodgeflow._options import option
 from sb3_hodgeflow._text import printable
 from sb3_hodgeflow.auto import entries, plans
 from sb3_hodgeflow.auto.entries import Entry
-from sb3_hodgeflow.common.environment import reset_again
+from sb3_hodgeflow.common.q_learner import QLearner
 from sb3_hodgeflow.hfps import HFPS, MlpPolicy, MultiInputPolicy
 from sb3_hodgeflow.learning.exploration import Exploration
 from sb3_hodgeflow.learning.learner import Learner, Lesson
 from sb3_hodgeflow.learning.policies import State, starting_state
 from sb3_hodgeflow.learning.potential import QStatistics
+from sb3_hodgeflow.learning.settings import Settings
 from sb3_hodgeflow.learning.spaces import describe_observations, has_images
 from sb3_hodgeflow.plant.objective import Goal, Objective
 from sb3_hodgeflow.plant.pairs import Pair
@@ -46,6 +48,13 @@ _DITHER = 0.05
 _RUN_AFTER_A_LOG = 30_000
 
 Self = TypeVar("Self", bound="AutoHFPS")
+
+
+class _Parameters(dict):
+    """SB3's parameters, with what else decides an ``AutoHFPS``'s actions."""
+
+    settings: Settings
+    champion: Finalist | None
 
 
 class AutoHFPS(HFPS):
@@ -86,6 +95,8 @@ class AutoHFPS(HFPS):
         **arguments: Any,
     ) -> None:
         self.objective, self.warm_up = objective, warm_up  # type: ignore[assignment]
+        if arguments.get("normalize", True) is None:  # That leaves it to the model.
+            del arguments["normalize"]
         self._given = sorted(arguments.keys() - _NOT_CHOICES)
         self._reasons: list[str] = []
         chosen = {**plans.SHARED, **plans.FAVOURITE}
@@ -173,12 +184,41 @@ class AutoHFPS(HFPS):
     def _predicts_as_usual(self) -> bool:
         return getattr(self.predict, "__func__", None) is AutoHFPS.predict
 
+    def _network_inputs(self, observations: Any) -> th.Tensor:
+        by_levels = self._champion is None and self._max_move() is None
+        return super()._network_inputs(observations) if by_levels else QLearner._network_inputs(self, observations)
+
+    def get_parameters(self) -> dict[str, dict]:
+        parameters = _Parameters(super().get_parameters())
+        parameters.settings = self.settings
+        parameters.champion = self._champion and self._champion._replace(agent=self.agent())  # type: ignore[arg-type]
+        return parameters
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        """Act as another ``AutoHFPS`` does. If it has another winner, that ends this model's race."""
+        given = load_path_or_dict
+        if not isinstance(given, dict):
+            given = type(self).load(given, device="cpu", learning_rate=0.0).get_parameters()
+        if isinstance(given, _Parameters):
+            if given.champion or self._champion or given.settings.memory != self.memory:
+                self._race, self._decided, self._champion, self._last_state = None, True, given.champion, None
+                self._choose({name: getattr(given.settings, name) for name in plans.FAVOURITE})
+                self.memory = given.settings.memory
+                self._make_policy()
+        elif self._champion is not None:
+            raise ValueError(f"This model's winner is {self.winner!r}, which these weights do not steer: use load()")
+        super().set_parameters(given, exact_match, device)
+        self._stepped = None
+
     # Settings
 
     def _setup_model(self) -> None:
         space = getattr(self, "observation_space", None)
         if space is not None and has_images(space):
-            raise ValueError(f'AutoHFPS does not take images, and got {space}. Use HFPS("CnnPolicy", env)')
+            policy = "MultiInputPolicy" if isinstance(space, spaces.Dict) else "CnnPolicy"
+            raise ValueError(f'AutoHFPS does not take images, and got {space}. Use HFPS("{policy}", env)')
         if isinstance(space, spaces.Dict) and self.policy_class is MlpPolicy:
             self.policy_class = MultiInputPolicy
         if space is not None and not self.num_timesteps:
@@ -371,10 +411,7 @@ class AutoHFPS(HFPS):
         assert self.env is not None
         super()._start_episodes()
         self.env.seed(seed)
-        self._last_obs = self._checked_copy(reset_again(self.env), "first observation from the environment")
-        self._last_episode_starts = np.ones(self.n_envs, bool)
-        if self._vec_normalize_env is not None:
-            self._last_original_obs = self._vec_normalize_env.get_original_obs()
+        self._reset_environments()
 
     def _start_episodes(self) -> None:
         super()._start_episodes()

@@ -133,7 +133,7 @@ class StoredAlgorithm(OffPolicyAlgorithm):
     def _write(self, path: PathOrFile, attributes: dict[str, Any], others: dict[str, Any]) -> None:
         documents = {store.MODEL: attributes} | {name: part for name, part in others.items() if part is not None}
         variables = {name: recursive_getattr(self, name) for name in self._get_torch_save_params()[1]}
-        store.write(path, "zip", documents, {**self.get_parameters(), _VARIABLES: variables})
+        store.write(path, "zip", documents, {**OffPolicyAlgorithm.get_parameters(self), _VARIABLES: variables})
         self._own_files |= {_stamp(attributes)}
 
     def save_replay_buffer(self, path: PathOrFile) -> None:

@@ -241,6 +241,9 @@ class HFPS(QLearner):
         rows, _ = inputs.observations.check(map_observations(lambda part: part.numpy(force=True), observations))
         return th.as_tensor(inputs.scale(inputs.observations.encode(rows)), device=self.device)
 
+    def _warming_up(self) -> bool:
+        return super()._warming_up() and not self._knows_a_log
+
     def _exploring(self) -> Exploration:
         exploration = self._exploration
         exploration.rate = 1.0 if self._warming_up() else self.exploration_rate

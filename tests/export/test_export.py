@@ -160,8 +160,7 @@ def wrapped_model(**settings):
 def test_vecnormalize_and_actiongrid_go_into_the_file_after_a_load(tmp_path):
     model, observations, wanted = wrapped_model(memory=1, normalize=True)
     model.save(tmp_path / "model.zip")
-    with pytest.warns(UserWarning, match="fresh"):
-        fresh = HFPS.load(tmp_path / "model.zip", VecNormalize(model.env.venv))
+    fresh = HFPS.load(tmp_path / "model.zip", VecNormalize(model.env.venv))
     for loaded in (model, HFPS.load(tmp_path / "model.zip"), fresh):
         controller = exported(loaded, tmp_path)
         told = [controller(seen, applied) for seen, applied in zip(observations, [None, *wanted], strict=False)]
