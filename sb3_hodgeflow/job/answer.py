@@ -40,7 +40,7 @@ def number(value: float, digits: int = 4) -> str:
 def judged(answer: Answer, checks: Sequence[Check]) -> Answer:
     """An agent that fails a check gets no green headline, whatever its return."""
     answer = answer._replace(checks=tuple(map(str, checks)))
-    faults = [check.fault for check in checks if check.fault]
+    faults = list(dict.fromkeys(check.fault for check in checks if check.fault))
     if not faults or answer.verdict == WORSE:
         return answer
     said = ", and ".join(faults[:3]) + (f", and it fails {len(faults) - 3} more checks" if faults[3:] else "")

@@ -60,14 +60,14 @@ def trips(bench: Bench) -> np.ndarray | None:
 
 
 def trip_check(tripped: np.ndarray) -> Check:
-    figures = (f"{count} of {tripped.shape[1]} episodes" if count else "none" for count in tripped.sum(axis=1))
-    return Check("Trips", *figures, "it trips the plant" if tripped[AGENT].any() else "")
+    ours, theirs = (f"{count} of {tripped.shape[1]} episodes" if count else "none" for count in tripped.sum(axis=1))
+    return Check("Trips", ours, theirs, "it trips the plant" if tripped[AGENT].any() else "")
 
 
 def limit_checks(bench: Bench) -> tuple[list[Check], list[str]]:
     """A check for each limit, and a sentence for each breach by the agent."""
     checks, sentences = [], []
-    for index in np.flatnonzero(np.isfinite(bench.goal.low) | np.isfinite(bench.goal.high)):
+    for index in np.flatnonzero(np.isfinite(bench.goal.low) | np.isfinite(bench.goal.high)).tolist():
         column, figures = bench.signals.observations[index], []
         found = [
             [

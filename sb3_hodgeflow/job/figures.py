@@ -97,7 +97,7 @@ class _Panels:
         self._axes[-1].set_xlabel("Step" if signals.sample_time is None else f"Time [{unit}]")
 
     def draw(self, panel: int, values: np.ndarray, style: dict) -> None:
-        stepped = {"drawstyle": "steps-post"} if self._stepped[panel] else {}
+        stepped: dict = {"drawstyle": "steps-post"} if self._stepped[panel] else {}
         self._axes[panel].plot(self._times[: len(values)], values, **(stepped | style))
 
     def finished(self, legend: dict[str, dict]) -> Figure:

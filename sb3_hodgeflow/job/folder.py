@@ -41,7 +41,7 @@ def log_digest(log: Log | None) -> str | None:
 
 
 def objective_text(objective: Objective | None) -> str | None:
-    return objective and " ".join(str(objective).splitlines())
+    return None if objective is None else " ".join(str(objective).splitlines())
 
 
 @contextmanager

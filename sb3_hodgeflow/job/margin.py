@@ -13,9 +13,10 @@ from sb3_hodgeflow.plant.objective import Objective
 from sb3_hodgeflow.plant.steps import Steps
 
 _MULTIPLES = 3  # The map reaches to this many times the margin.
-_EPISODES = (1, 4)
-_SWINGS = 5  # So many large swings of the error in a row are an oscillation,
-_COSTLY = 1.15  # provided that the error has grown by this factor. Otherwise a periodic load would count as one.
+_FEWEST_STEPS, _MOST_EPISODES = 400, 4  # In each cell
+# So many large swings of the error in a row are an oscillation, provided that the mean error has grown by the factor
+# beside them. Without that, a periodic load would count as one.
+_OSCILLATIONS = ((5, 1.15), (4, 1.5), (3, 2.0))
 
 
 def margin_map(bench: Bench) -> MarginMap | None:
@@ -25,7 +26,8 @@ def margin_map(bench: Bench) -> MarginMap | None:
     share, delay = bench.goal.margin or Objective.margin, dead_time(bench, length)
     shares = [share * multiple for multiple in range(_MULTIPLES + 1)]
     gains = [1 - share, *(1 + one for one in shares)]
-    count = int(np.clip(bench.budget // (2 * length * len(gains) * len(shares)), *_EPISODES))
+    steps = max(bench.budget // (2 * len(gains) * len(shares)), _FEWEST_STEPS)
+    count = int(np.clip(steps // length, 1, _MOST_EPISODES))
     judge, shape = _Judge(bench, count, length), (len(SIDES), len(shares), len(gains))
     costs, faults = np.empty(shape), np.empty(shape, object)
     for side, row, column in np.ndindex(shape):
@@ -45,9 +47,12 @@ def margin_check(found: MarginMap, wanted: float) -> Check:
         reached = f"{found.delays[borne[-1]]:.0%}"
         special = {-1: f"none: it {faults[0, 1]}", 0: f"under {found.delays[1]:.0%}", _MULTIPLES: f"{reached} or more"}
         texts.append(special.get(borne[-1], reached))
-    fails = borne[AGENT] < (1 if wanted else 0)
-    fault = f"it oscillates or trips when gain and dead time are off by {wanted:.0%}"
-    return Check("Margin in gain and dead time", *texts, fails * (fault if borne[AGENT] >= 0 else "it is not steady"))
+    fault = ""
+    if borne[AGENT] < 0:
+        fault = "it oscillates" if found.faults[AGENT, 0, 1] == "oscillates" else "it trips the plant"
+    elif borne[AGENT] == 0 and wanted:
+        fault = f"it oscillates or trips when gain and dead time are off by {wanted:.0%}"
+    return Check("Margin in gain and dead time", texts[AGENT], texts[RIVAL], fault)
 
 
 def dead_time(bench: Bench, length: int) -> float:
@@ -90,7 +95,7 @@ class _Judge:
         usual, mean = (np.min([find(one, axis=0) for one in errors], axis=0) for find in (np.median, np.mean))
         self._large, self._unit = np.maximum(3 * usual, mean / 3), mean + np.finfo(float).tiny
         own = [self._error([both[side].observations[:length] for both in self._calm]) for side in SIDES]
-        self._bearable = _COSTLY * np.minimum(*own), _COSTLY * own[RIVAL]
+        self._before = np.minimum(*own), own[RIVAL]
 
     def __call__(self, side: int, runs: list[Steps | None]) -> tuple[float, str]:
         whole = [run for run in runs if run is not None]
@@ -102,7 +107,8 @@ class _Judge:
         error = self._error([run.observations for run in whole])
         cost = -np.concatenate(list(map(rewards_of, whole))).mean() if self.has_costs else (error / self._unit).sum()
         swings = np.max([self._swings(run.observations) for run in whole], axis=0)
-        return float(cost), "oscillates" if ((swings >= _SWINGS) & (error > self._bearable[side])).any() else ""
+        signs = [(swings >= least) & (error > factor * self._before[side]) for least, factor in _OSCILLATIONS]
+        return float(cost), "oscillates" if np.any(signs) else ""
 
     def _error(self, episodes: list[np.ndarray]) -> np.ndarray:
         return np.abs(self._goal.errors(np.concatenate(episodes))).mean(axis=0)
@@ -121,7 +127,8 @@ def swings_in_a_row(errors: np.ndarray, set_points: np.ndarray, large: float) ->
     jumps = np.cumsum(np.abs(np.diff(set_points, prepend=set_points[0])) > large)
     outside = np.flatnonzero(np.abs(errors) > large)
     arrivals = outside[np.diff(np.sign(errors[outside]), prepend=0) != 0]
-    most, gaps = min(len(arrivals), 1), []
+    most = min(len(arrivals), 1)
+    gaps: list[int] = []
     for earlier, later in itertools.pairwise(arrivals.tolist()):
         gaps = [*gaps, later - earlier] if jumps[earlier] == jumps[later] else []
         while gaps and max(gaps) > 2 * min(gaps):

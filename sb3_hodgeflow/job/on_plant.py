@@ -85,7 +85,8 @@ class PlantJob:
         return RandomActions(env.action_space) if self._controller is None else _user_code.load(self._controller)
 
     def _new_model(self, env: gym.Env) -> AutoHFPS:
-        return AutoHFPS("MlpPolicy", env, seed=self._seed, device="cpu")
+        ours = self._controller and self._rival(env)
+        return AutoHFPS("MlpPolicy", env, seed=self._seed, device="cpu", objective=self.objective, warm_up=ours)
 
     def diagnose(self) -> Report:
         with closing(self._make()) as env:
@@ -96,6 +97,7 @@ class PlantJob:
         with closing(self._make()) as env:
             if resumed := checkpoint.exists():
                 model = AutoHFPS.load(checkpoint, env, device="cpu")
+                model.warm_up = self._controller and self._rival(env)
             else:
                 model = self._new_model(env)
                 if self._log is not None:
@@ -108,7 +110,7 @@ class PlantJob:
     def evaluate(self, model: AutoHFPS, controller: Any) -> Outcome:
         name = "your controller" if self._controller else "random actions"
         with closing(self._make()) as env:
-            goal = (self.objective or Objective()).goal(*columns_of(env))
+            goal = model.objective.goal(*columns_of(env))
             bench = Bench(env, controller, self._rival(env), name, goal, self._seeds, self._steps // 4)
             outcome = commission(bench)
 
@@ -121,7 +123,10 @@ class PlantJob:
             advice = "Beating random actions says little. To compare with yours, pass --controller MODULE:NAME."
             answer = answer._replace(verdict=answer.verdict.replace(BETTER, CAUTION), advice=answer.advice or advice)
         elif answer.verdict != BETTER and not answer.advice:
-            answer = answer._replace(advice="Try more --steps, or start from a log with --log, in another --out.")
+            advice = "Try more --steps, or start from a log with --log, in another --out."
+            if any(check.fault and check.label.startswith("Travel") for check in outcome.checks):
+                advice += " To calm the action, charge for its moves in the reward, or give --max-move."
+            answer = answer._replace(advice=advice)
         outcome.answer = answer
         if self._cut_at is not None and bench.lengths.max() >= self._cut_at:
             outcome.warnings.append(

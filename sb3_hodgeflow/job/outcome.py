@@ -41,7 +41,7 @@ def name_of(column: Column) -> str:
 
 def amount(value: float, column: Column) -> str:
     """With the column's unit."""
-    return f"{number(value, 3)} {column.unit}".rstrip()
+    return number(value, 3) + ("%" if column.unit == "%" else f" {column.unit}".rstrip())
 
 
 class Shown(NamedTuple):

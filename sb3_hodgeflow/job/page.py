@@ -28,7 +28,7 @@ def render(name: str, model: AutoHFPS, outcome: Outcome, given: Objective | None
         outcome=outcome,
         rival=rival,
         model=model,
-        kind=_KINDS["levels"],
+        kind=_KINDS[model.winner],
         objective=str(used).splitlines() if used.track or given else [],
         inferred=[words for key, words in _INFERABLE.items() if getattr(used, key) and not getattr(given, key, None)],
         episodes=[(shown, figures.episode(shown, signals, rival)) for shown in outcome.episodes],
@@ -46,5 +46,5 @@ def render_refusal(name: str, answer: Answer, record: dict[str, Any]) -> str:
 
 
 def _frame(name: str, answer: Answer, record: dict[str, Any]) -> dict[str, Any]:
-    job = {key: value for key, value in record["job"].items() if value not in (None, {})}
+    job = {key: value for key, value in record["job"].items() if value not in (None, {}) and key != "objective"}
     return {"name": name, "answer": answer, "diagnosis": record["diagnosis"], "job": job, "version": __version__}

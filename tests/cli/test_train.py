@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 
-from sb3_hodgeflow import AutoHFPS, record
+from sb3_hodgeflow import AutoHFPS, Objective, record
 from sb3_hodgeflow._user_code import load
 from sb3_hodgeflow.cli import main
 from sb3_hodgeflow.job import answer, figures, runner
@@ -150,6 +150,18 @@ def test_one_instance_at_a_time_the_largest_seed_and_a_plant_that_changes(quick,
     assert train(*flags, source="dial:Global") == 2 and "imported code's checksum" in capsys.readouterr().err
 
 
+def test_training_starts_under_the_users_controller_and_keeps_to_the_objective(quick, monkeypatch):
+    Path("dial.py").write_text(f"{PLANT}\ndef steady(observation): return 70")
+    save, stored = AutoHFPS.save, []
+    monkeypatch.setattr(AutoHFPS, "save", lambda model, path: (stored.append(model.replay_buffer), save(model, path)))
+    assert train("--controller", "dial:steady", "--max-move", "dial=20", "--limit", "0=:90") == 0
+    first = stored[0].actions[:100].ravel()
+    assert abs(first.mean() - 70) < 5 and 0 < first.std() < 10
+    assert AutoHFPS.load("out/model.zip").objective == Objective(limits={"0": (None, 90)}, max_move={"dial": 20})
+    page = files()["report.html"].decode()
+    assert "<b>" not in page and all(words in page for words in ("was past its limit", "no guarantee", "among levels"))
+
+
 def test_a_folder_of_the_first_release_opens_and_keeps_its_agent(quick):
     shutil.unpack_archive(Path(__file__).parents[1] / "released/files/job.zip", "out")
     before = files()
@@ -188,6 +200,8 @@ def test_an_endless_plant_with_a_log_and_no_controller_is_cut_pretrained_and_mee
         ("dial:Dial", ["--action", "valve"], "apply only to a log"),
         ("dial:Dial", ["--steps", "0"], "--steps must be"),
         ("dial:Dial", ["--seed", str(2**32)], "--seed must be"),
+        ("dial:Dial", ["--limit", "level=0:1"], "--limit level=0:1"),
+        ("dial:Dial", ["--price", "dial=1"], "has a reward of its own"),
         ("dial:Dial", ["--out", "dial.py"], "is a file"),
         ("plant.csv", ["--controller", "dial:far"], "needs an environment"),
     ],

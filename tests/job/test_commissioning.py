@@ -113,7 +113,7 @@ def test_a_sound_controller_is_green_and_a_restless_one_is_not(no_map):
     # The errors are 4, 0, 0, … and 4, 2, 1, …, over 40 steps. The rival moves by 1 + ½ + … in 39 steps of 2 s.
     assert outcome.answer.checks == (
         "Mean error of PV: 0.1 K, against 0.2 K.",
-        "Travel of valve, an hour: 0 %, against 92.3 %.",
+        "Travel of valve, an hour: 0%, against 92.3%.",
         "Trips: none, against none.",
     )
     restless = commission(bench(Integral(1.7), Integral(0.05))).answer

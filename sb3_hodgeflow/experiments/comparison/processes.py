@@ -48,7 +48,7 @@ def call(function: str, *args: Any, on_progress: Callable[[int], None] = lambda 
     context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
     context.set_forkserver_preload([_PRELOADED])
     progress, (lifeline, our_end) = context.RawValue("q"), context.Pipe(duplex=False)
-    start = pebble.concurrent.process(daemon=False, context=context)(_work)
+    start = pebble.concurrent.process(daemon=False, context=context)(_work)  # type: ignore[call-overload]
     with tempfile.TemporaryDirectory(prefix="hodgeflow-", ignore_cleanup_errors=True) as scratch, our_end:
         (output := Path(scratch, "output")).touch()
         try:
