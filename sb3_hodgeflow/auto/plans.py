@@ -83,7 +83,7 @@ def beside_guests(window: int, actions: Actions) -> list[dict[str, Any]]:
 
 
 def for_moves(window: int) -> dict[str, Any]:
-    return _plan(0.9, 1, Memory(max(window + 1, 4)), 0.1) | {"action_levels": 21}
+    return _plan(0.9, 1, Memory(max(window + 1, 4)), 0.1, 6) | {"action_levels": 21}
 
 
 #: Learners that all start from what a log taught. A log often cannot show which targets suit the plant.

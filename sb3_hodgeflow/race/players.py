@@ -1,8 +1,6 @@
 """Players that do not learn: an agent as plain data, and the user's own controller."""
 
 import copy
-import math
-from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +10,13 @@ from sb3_hodgeflow.learning.buffers import TransitionBuffer
 from sb3_hodgeflow.learning.exploration import Exploration
 from sb3_hodgeflow.learning.spaces import map_observations
 from sb3_hodgeflow.plant.controllers import as_controller
+from sb3_hodgeflow.plant.mistuning import Mistuning
 from sb3_hodgeflow.race.steps import last_actions
 from sb3_hodgeflow.runtime import Agent
 from sb3_hodgeflow.runtime.spaces import Actions
 
 # The chance that a dither is drawn anew in a step, and the share of discrete actions that it moves.
 _REDRAW, _DISCRETE_SHARE = 0.2, 0.2
-# The gain acts on the action's distance from its mean over about this many steps.
-_MEAN_STEPS = 200
 
 
 class Dither:
@@ -64,10 +61,12 @@ class AgentPlayer:
     def take_over(self, replay: TransitionBuffer, normalizer: VecNormalize | None, starts: np.ndarray) -> None:
         self._states = np.zeros((len(starts), self._agent.state_width))
         self._applied: np.ndarray | None = last_actions(replay, starts)
-        self._sent: deque[np.ndarray] = deque()
-        # The side of the middle on which the actions usually lie.
+        if (stress := self._stress) is None:
+            return
+        acted = self._agent.acted
         usual = replay.actions[max(replay.pos - 5000, 0) : replay.pos or None].mean(axis=(0, 1))
-        self._side = np.where(usual > self._agent.acted.middle, 1.0, -1.0)
+        self._load = stress.load * 2 * acted.reach * np.where(usual > acted.middle, 1.0, -1.0)
+        self._mistuning = Mistuning(stress.gain, stress.delay)
 
     def act(self, observations: Any, starts: np.ndarray, exploration: Exploration, step: int) -> np.ndarray:
         agent, acted = self._agent, self._agent.acted
@@ -78,20 +77,9 @@ class AgentPlayer:
         if self._dither is None and self._stress is None:
             return actions
         rows = actions.reshape(len(starts), -1).astype(np.float64)
-        rows = rows if self._stress is None else self._stressed(rows, self._stress)
+        rows = rows if self._stress is None else self._mistuning(rows) + self._load
         rows = rows if self._dither is None else self._dither(rows)
         return acted.fit(rows).astype(acted.dtype).reshape(actions.shape)
-
-    def _stressed(self, rows: np.ndarray, stress: Stress) -> np.ndarray:
-        if not self._sent:
-            length = math.floor(stress.delay) + 2
-            self._mean, self._sent = rows, deque([rows] * length, length)
-        self._mean = self._mean + (rows - self._mean) / _MEAN_STEPS
-        self._sent.append(self._mean + stress.gain * (rows - self._mean))
-        late = stress.delay % 1
-        return (
-            late * self._sent[0] + (1 - late) * self._sent[1] + stress.load * self._side * 2 * self._agent.acted.reach
-        )
 
     def overridden(self, actions: np.ndarray) -> None:
         """The agent keeps to ``max_move`` by itself, so only what was added to its action has been cut."""

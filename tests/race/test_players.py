@@ -25,9 +25,9 @@ def played(stress, readings):
     [
         (None, [50, 60, 60, 60]),
         (Stress(delay=1.25), [50, 50, 57.5, 60]),
-        (Stress(gain=1.3), [50, 63, 63, 63]),
+        (Stress(gain=1.3), [50, 61.5, 61, 60.75]),
         (Stress(load=0.1), [40, 50, 50, 50]),
     ],
 )
 def test_a_trial_changes_the_action_behind_the_agents_back(stress, actions):
-    assert played(stress, [0, 10, 0, 0]) == pytest.approx(actions, abs=0.06)
+    assert played(stress, [0, 10, 0, 0]) == pytest.approx(actions, abs=1e-4)
