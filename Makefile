@@ -5,7 +5,7 @@ OLDEST := $(VENV)/oldest
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: install demo test test-oldest test-install lint
+.PHONY: install demo test test-oldest test-install lint cortex-m4
 
 install: $(READY)
 
@@ -25,6 +25,11 @@ test-oldest: $(READY)
 # A new user's way, in clean environments outside the checkout. It downloads every dependency once.
 test-install: $(READY)
 	$(BIN)/python benchmarks/clean_install.py
+
+# Builds exported C for a Cortex-M4, and prints its flash and RAM.
+# On Debian: apt install gcc-arm-none-eabi libnewlib-arm-none-eabi
+cortex-m4: $(READY)
+	$(BIN)/python benchmarks/exported_call.py --cortex-m4
 
 lint: $(READY)
 	$(BIN)/ruff check .

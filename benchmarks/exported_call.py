@@ -4,7 +4,6 @@ The agents have the shapes that AutoHFPS gives, and random weights: neither time
 """
 
 import argparse
-import re
 import runpy
 import subprocess
 import tempfile
@@ -103,7 +102,9 @@ def cortex_m4(folder: Path) -> str:
     run(f"arm-none-eabi-gcc {CORTEX_M4} {link} controller.o -o image -lm", folder)
     text, data, _ = map(int, run("arm-none-eabi-size image", folder).splitlines()[1].split()[:3])
     stack = sum(int(line.split("\t")[1]) for line in (folder / "controller.su").read_text().splitlines())
-    state = 4 + 4 * sum(map(int, re.findall(r"float \w+\[(\d+)\];", (folder / "controller.h").read_text("utf-8"))))
+    (folder / "state.c").write_text('#include "controller.h"\ncontroller_state state;\n')
+    run(f"arm-none-eabi-gcc {CORTEX_M4} -c state.c", folder)
+    state = int(run("arm-none-eabi-size state.o", folder).splitlines()[1].split()[2])
     return f"; on a Cortex-M4, {text + data:,} bytes of flash, {state} of state and {stack} of stack"
 
 

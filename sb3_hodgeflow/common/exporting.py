@@ -230,8 +230,10 @@ def _names(named: Sequence[Column]) -> list[list[str]]:
 
 def _start(model: "ReplayAlgorithm", plant: Plant) -> np.ndarray | None:
     """The recorded starting action, as a function of the observation that the agent itself is given."""
-    if (coverage := model._covered()) is None or plant.normalizer is None:
-        return coverage and coverage.start
+    if (coverage := model._covered()) is None:
+        return None
+    if plant.normalizer is None:
+        return coverage.start
     slopes, (mean, deviation, _) = coverage.start[:, :-1], plant.normalizer
     return np.column_stack((slopes * deviation, slopes @ mean + coverage.start[:, -1]))
 

@@ -73,7 +73,8 @@ class Wrapping:
 
 
 def describe(env: VecEnv | None) -> Wrapping:
-    found, added, model_actions = Wrapping(), [], env and env.action_space
+    found, model_actions = Wrapping(), env and env.action_space
+    added: list[str] = []
     while isinstance(env, VecEnvWrapper):
         if type(env) is VecNormalize and found.statistics is None:
             found.statistics = Statistics(env.obs_rms if env.norm_obs else None, env.ret_rms, env.clip_obs, env.epsilon)

@@ -13,6 +13,7 @@ from sb3_hodgeflow.export._header import header
 from sb3_hodgeflow.export.interface import Interface, Trained
 from sb3_hodgeflow.plant.signals import Layout
 from sb3_hodgeflow.runtime import Agent, Network, NumpyController
+from sb3_hodgeflow.runtime.agent import EASING_STEPS
 from sb3_hodgeflow.runtime.network import LAYER_NORM_EPSILON
 from sb3_hodgeflow.runtime.plant import Grid, Rescale
 from sb3_hodgeflow.runtime.signals import FAULT_CODES, Signals
@@ -70,6 +71,7 @@ def build(trained: Trained, agent: Agent, stem: str) -> list[bytes]:
         "rescale": plant.outlet if isinstance(plant.outlet, Rescale) else None,
         "inputs": inputs,
         "moves": moves,
+        "easing": 1 / EASING_STEPS if agent.eases_in else None,
         "acted": acted,
         "low": _not_beyond(acted.low, -1),
         "high": _not_beyond(acted.high, 1),
@@ -181,7 +183,7 @@ def _vectors(trained: Trained, agent: Agent) -> list[dict[str, Any]]:
         controller.reset()
         n_calls = 0
         for row in episode.astype(np.float32).astype(np.float64):
-            applied = rng.uniform(acted.low, acted.high).astype(np.float32)
+            applied = np.array(rng.uniform(acted.low, acted.high), np.float32)
             applied = np.where(acted.whole, applied.round(), applied)
             told, before = (number + n_calls) % 2 == 1, controller.state.copy()
             action = np.ravel(controller(seen.unflatten(row), applied if told else None))

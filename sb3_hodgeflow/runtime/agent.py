@@ -13,6 +13,9 @@ from sb3_hodgeflow.runtime.network import Network
 from sb3_hodgeflow.runtime.plant import Plant
 from sb3_hodgeflow.runtime.spaces import DAMAGED, Actions, Observations
 
+#: An agent of levels takes over a continuous action in this many steps, so that it does not jump to a level.
+EASING_STEPS = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Agent:
@@ -37,7 +40,10 @@ class Agent:
 
     @property
     def state_width(self) -> int:
-        """A state is that of ``inputs``, and ends with the last action in the user's units."""
+        """A state is that of ``inputs``, and ends with the last action in the user's units.
+
+        While the agent eases in, the state's first entry is below 1, and tells how far that has come.
+        """
         return self.inputs.state_width
 
     @cached_property
@@ -55,6 +61,10 @@ class Agent:
         if (moves := self.moves) is None:
             return self.inputs.actions
         return Actions(moves.low, moves.high, [2] * len(moves.low), True, moves.shape, moves.dtype)
+
+    @property
+    def eases_in(self) -> bool:
+        return self.moves is None and self.acted.continuous
 
     def starting_actions(self, rows: np.ndarray) -> np.ndarray:
         """Where the action is taken to stand when an episode starts with these flattened observations."""
@@ -102,13 +112,18 @@ class Agent:
 
         chosen = self._choose(inputs.scale(features))
         wanted = chosen if moves is None else last + moves.move(chosen)
+        share: Any = 1.0
+        if self.eases_in and np.count_nonzero(states[..., 0] < 1):
+            share = np.minimum(states[..., 0] + 1 / EASING_STEPS, 1.0)
+            share = share if starting is None else np.where(starting & ~told, 1.0, share)
+            wanted = acted.fit(wanted + (1 - share[..., None]) * (last - wanted))
         if self.max_move is None:
             actions = wanted if moves is None else acted.fit(wanted)
         else:
             actions = acted.limit(wanted, last, self.max_move)
             if starting is not None and moves is None and self.start is None:
                 actions = np.where((starting & ~told)[:, None], wanted, actions)
-        states[..., 0], states[..., 1 : 1 + inputs.width], states[..., 1 + inputs.width :] = 1.0, features, actions
+        states[..., 0], states[..., 1 : 1 + inputs.width], states[..., 1 + inputs.width :] = share, features, actions
         return actions
 
     def _choose(self, scaled: np.ndarray) -> np.ndarray:

@@ -87,11 +87,11 @@ class Signals:
         covered = (low <= row) & (row <= high)
         if np.count_nonzero(covered) == len(row) and min(row.tolist()) > FAULT_CODES[0]:
             return ()
-        for i in np.flatnonzero(self.are_codes(row) | ~((self.floor <= row) & (row <= self.ceiling))):
+        for i in np.flatnonzero(self.are_codes(row) | ~((self.floor <= row) & (row <= self.ceiling))).tolist():
             if not np.isfinite(row[i]):
                 raise BadReading(f"{self.names[i][0]!r} is {row[i]:g}, which is not finite. Check the instrument")
             raise BadReading(
                 f"{self.names[i][0]!r} is {row[i]:g}, which is absurd for a value that lay from {self.low[i]:g} to "
                 f"{self.high[i]:g} in training. Check the instrument, and its units"
             )
-        return tuple(self.names[i][0] for i in np.flatnonzero(~covered))
+        return tuple(self.names[i][0] for i in np.flatnonzero(~covered).tolist())

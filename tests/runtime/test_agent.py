@@ -53,6 +53,16 @@ def test_curved_moves_are_fine_near_zero():
     assert moves.level(moves.move(levels)) == pytest.approx(levels)
 
 
+def test_an_agent_of_levels_eases_in_from_the_applied_action():
+    inputs = Inputs(SEEN, Actions([0], [100], [3], True, (1,), "float32"), Memory())
+    network = Network([np.zeros((3, 2), np.float32)], [np.float32([0, 0, 1])], [], False, False)
+    controller = NumpyController(Agent(inputs, network))
+    actions = [controller([1, 2], applied)[0] for applied in [[36]] + [None] * 8]
+    assert actions[:3] == [44, 58, 73.75] and actions[6] < 100 and actions[7:] == [100, 100]
+    controller.reset()
+    assert controller([1, 2]) == 100
+
+
 def test_an_agent_of_levels_takes_over_a_plant_at_rest_and_obeys_max_move():
     inputs = Inputs(SEEN, Actions([0], [100], [3], True, (1,), "float32"), Memory(1, (8,)))
     network = Network([np.zeros((3, 8), np.float32)], [np.float32([0, 0, 1])], [], False, False)
