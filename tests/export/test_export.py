@@ -21,8 +21,9 @@ from sb3_hodgeflow.common import wrapping
 from sb3_hodgeflow.export import _python
 from sb3_hodgeflow.plant.signals import Layout
 from sb3_hodgeflow.runtime.memory import Inputs
+from sb3_hodgeflow.store import read_header
 from sb3_hodgeflow.wrappers import ActionGrid, HoldLastAction, NoisyObservation, ObservationHistory
-from tests.export.runners import compiled, exported
+from tests.export.runners import BAD_READING, compiled, exported
 from tests.helpers import Noise, make, set_linear
 
 FIXTURES = Path(__file__).parents[1] / "common" / "fixtures"
@@ -242,6 +243,16 @@ def test_a_model_of_format_1_says_what_it_cannot_know(tmp_path, capsys):
     model._trained_under = model.env = None
     with pytest.raises(ValueError, match="ObservationHistory"):
         model.export(tmp_path / "controller.py")
+
+
+@pytest.mark.parametrize("name", ["auto-finished", "from-log", "vecnormalize"])
+def test_a_model_of_the_last_release_exports_without_a_record_of_its_ranges(name, tmp_path):
+    path = FIXTURES.parents[1] / "released" / "files" / f"{name}.zip"
+    model = getattr(sb3_hodgeflow, read_header(path)["hodgeflow_algorithm"]).load(path)
+    controller = compiled(model, tmp_path)
+    assert "no record of the ranges" in (tmp_path / "controller.h").read_text("utf-8")
+    controller(np.full(model.observation_space.shape, -9999))
+    assert controller.status == BAD_READING
 
 
 def test_a_file_that_differs_from_the_model_is_not_put_in_place(tmp_path, monkeypatch):
