@@ -7,8 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from sb3_hodgeflow._options import option
 from sb3_hodgeflow.auto import plans
 from sb3_hodgeflow.auto.lags import needed_window
+from sb3_hodgeflow.identify.linear import moved_by_actions
+from sb3_hodgeflow.identify.pairs import find_pairs
+from sb3_hodgeflow.identify.transitions import Transitions
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
 from sb3_hodgeflow.learning.coverage import starting_action
 from sb3_hodgeflow.learning.learner import Blueprint, Learner
@@ -18,9 +22,10 @@ from sb3_hodgeflow.plant.pairs import pairs_by_name
 from sb3_hodgeflow.plant.signals import Column
 from sb3_hodgeflow.race.entrant import Entrant
 from sb3_hodgeflow.race.levels import LevelsEntrant
+from sb3_hodgeflow.race.linear import LinearEntrant
 from sb3_hodgeflow.race.moves import MovesEntrant, MovesRecord
 from sb3_hodgeflow.race.race import Race
-from sb3_hodgeflow.race.regulation import Regulation
+from sb3_hodgeflow.race.regulation import FINAL_SHARES, SHARES, Regulation
 from sb3_hodgeflow.race.steps import RecentSteps, recent_steps
 from sb3_hodgeflow.runtime import Moves
 
@@ -101,14 +106,29 @@ def regulation_for(entry: Entry, window: int, horizon: int, veterans: Sequence[E
         return None
     steps = recent_steps(entry.replay, _MOST_STEPS // entry.replay.n_envs + 1).by_environment()
     if continuous and not goal.pairs:
-        pairs = pairs_by_name(entry.columns)
+        pairs = find_pairs(Transitions(*steps), pairs_by_name(entry.columns))
         goal = replace(goal, pairs=pairs, tolerance=np.full(len(pairs), np.nan))
+    elif continuous and not veterans:
+        _check_moved(goal, Transitions(*steps), entry.columns)
     if not (goal.pairs or limits_moves or has_limits(goal)):
         return None
     guests: list[Entrant] = []
+    if continuous and goal.pairs:
+        budget = int(SHARES[LinearEntrant.kind] * (1 - FINAL_SHARES[0]) * horizon)
+        guests.append(LinearEntrant.starting(Transitions(*steps), goal, entry.blueprint, budget))
     if continuous and (goal.pairs or limits_moves):
         guests += veterans or [_moves_entrant(entry, goal, steps, window)]
     return Regulation(goal, _error_sizes(goal, steps), guests, [0] * len(guests))
+
+
+def _check_moved(goal: Goal, steps: Transitions, columns: Sequence[Column]) -> None:
+    readings = [pair.reading for pair in goal.pairs]
+    for reading in np.compress(~moved_by_actions(steps, readings), readings):
+        raise ValueError(
+            f"{columns[reading].name!r} is tracked, but no action moved it in {len(steps.ends):,} steps. Check that "
+            f"{option('track')} gives the reading first and its set point second. If the plant responds only over "
+            "hundreds of steps, give it a longer sample time"
+        )
 
 
 def has_limits(goal: Goal) -> bool:

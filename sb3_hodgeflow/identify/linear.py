@@ -109,16 +109,21 @@ def outline_of(steps: Transitions, goal: Goal, observations: Observations, actio
 
 
 def moved_by_actions(steps: Transitions, columns: Sequence[int]) -> np.ndarray:
-    """For each of the columns, whether past actions say more of its next change than chance would."""
-    ages, moves = steps.ages(), steps.moves()
-    levels = steps.actions - steps.actions.mean(axis=0)
-    views = [lagged(moves, ages, range(4)), lagged(levels, ages, range(16))]
-    views.append(np.hstack([fading_sums(levels, ages, 1 - 1 / scale) for scale in (4, 8, 16, 32, 64)]))
+    """For each of the columns, whether past actions say more of its next change than chance would.
+
+    A response may be quick, late or slow, and each kind shows best in a view of its own.
+    """
+    ages, levels = steps.ages(), steps.actions - steps.actions.mean(axis=0)
+    sums = {scale: fading_sums(levels, ages, 1 - 1 / scale) for scale in (4, 16, 64)}
+    views = [lagged(steps.moves(), ages, range(4)), lagged(levels, ages, range(16))]
+    views += [np.hstack([lagged(one, ages, [delay]) for one in sums.values()]) for delay in (0, 8, 24)]
     moved = np.zeros(len(columns), bool)
-    for i, change in enumerate(steps.changes().T[list(columns), :, None]):
-        sums = [fading_sums(lagged(change, ages, [1]), ages, pole) for pole in (0.75, 0.94)]
-        own = np.hstack([np.ones_like(change), lagged(change, ages, range(1, 5)), *sums])
-        moved[i] = any(_gains(own, view, change).sum() * len(change) > _by_chance(view.shape[1], 3.0) for view in views)
+    for i, column in enumerate(columns):
+        level = steps.observations[:, [column]]
+        change = steps.following[:, [column]] - level
+        trends = [fading_sums(lagged(change, ages, [1]), ages, pole) for pole in (0.75, 0.94)]
+        own = np.hstack([np.ones_like(change), level - level.mean(), lagged(change, ages, range(1, 5)), *trends])
+        moved[i] = any(_gains(own, view, change).sum() * len(ages) > _by_chance(view.shape[1], 3.0) for view in views)
     return moved
 
 

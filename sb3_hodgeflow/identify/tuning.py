@@ -21,11 +21,13 @@ from sb3_hodgeflow.runtime import Agent
 
 #: The standard deviation of the dither, as a share of the action's span.
 DITHER = 0.03
-# Shares of the budget: when each batch of dithered steps is due at the latest, its size, and that of a comparison.
-_BATCHES_DUE, _BATCH, _COMPARISON = (0.08, 0.3, 0.6), 0.07, 0.035
-_MOST_EPISODES, _MOST_ROWS = 12, 10_000
-# The share by which the cost may grow for e times less travel, or e times fewer steps past a limit.
-_TRAVEL, _BREACHES = 0.1, 0.15
+# Shares of the budget: when each batch of dithered steps is due at the latest, and its size.
+_BATCHES_DUE, _BATCH = (0.08, 0.3, 0.55), 0.06
+# The share of the budget that a comparison may take: before each batch, and after the last.
+_COMPARISON = (0.01, 0.025, 0.05, 0.09)
+_MOST_EPISODES, _MOST_ROWS = 24, 10_000
+# The share by which the cost may grow for a little less travel, or fewer steps past a limit, over the share saved.
+_TRAVEL, _BREACHES = 0.05, 0.15
 # What counts against a regulator that no ρ gives the margin, and the least gain that is worth a change.
 _NO_MARGIN, _WORTHWHILE = 0.2, 0.002
 # This regulator hardly moves. A dither around it is a step test.
@@ -95,13 +97,16 @@ class Search:
     budget: int
     used: int = 0
     best: Recipe | None = None
-    played: dict[Recipe, list[Played]] = field(default_factory=dict)
+    played: dict[Recipe, dict[int, tuple[Played, ...]]] = field(default_factory=dict)
     waiting: list[Recipe] = field(default_factory=list)
+    former: list[Recipe] = field(default_factory=list)
     gathering: list[Transitions] | None = None
+    asked: tuple[Recipe, int] | None = None
     place: int = 0
     top_reward: float = -math.inf
     longest: int = 0
     turn: int = 0
+    repeatable: bool = True
 
     def __post_init__(self) -> None:
         self._models: dict[tuple, tuple[LinearModel, np.ndarray]] = {}
@@ -113,41 +118,25 @@ class Search:
     def request(self) -> Request | None:
         """The same until it is reported on."""
         if self.best is None:
-            self.waiting = list(self._openings())
-            self.best = self.waiting.pop(0)
-        while self.used + self.turn / 2 < self.budget:
-            if self.gathering is not None:
-                return Request(self._agent(self.best), _MOST_EPISODES + self.used, DITHER)
-            challenger = self.waiting[0] if self.waiting else None
-            n_played, n_best = len(self.played.get(challenger, ())), len(self.played.get(self.best, ()))
-            if not n_best or (challenger is not None and n_best <= n_played):
-                return Request(self._agent(self.best), n_best, 0.0)
-            if not n_played and self._batch_is_due():
-                self.waiting, self.gathering = [], []
-            elif challenger is not None:
-                return Request(self._agent(challenger), n_played, 0.0)
-            elif (challenger := self._next_challenger()) is not None:
-                self.waiting = [challenger]
-            elif len(self.batches) <= self._n_batches():
-                self.gathering = []
-            else:
-                break
-        return None
+            self.best, *self.waiting = self._openings()
+        self.asked = self._next_episode() if self.used + self.turn / 2 < self.budget else None
+        if self.asked is None:
+            return None
+        return Request(self._regulator(self.asked[0]).agent, self.asked[1], 0.0 if self.gathering is None else DITHER)
 
-    def report(self, steps: Transitions, episodes: Sequence[Played]) -> None:
-        """What came of the request: all of its steps, and an episode for each environment that played it."""
-        assert self.best is not None
-        self.used += len(steps.ends)
-        self.turn, self.longest = max(self.turn, len(steps.ends)), max(self.longest, *(e.length for e in episodes))
+    def report(self, steps: Transitions, episodes: Sequence[Played], taken: int) -> None:
+        """What came of the request: its steps, an episode for each environment, and how many steps that took."""
+        recipe, number = self.asked
+        self.used += taken
+        self.turn, self.longest = max(self.turn, taken), max(self.longest, *(e.length for e in episodes))
         self.top_reward = max(self.top_reward, float(steps.rewards.max()))
         if self.gathering is not None:
             self._gather(steps)
             return
-        challenger = self.waiting[0] if self.waiting else None
-        behind = len(self.played.get(self.best, ())) <= len(self.played.get(challenger, ()))
-        self.played.setdefault(self.best if behind else challenger, []).extend(episodes)
-        if not behind:
-            self._compare(challenger)
+        self.played.setdefault(recipe, {})[number] = tuple(episodes)
+        self.repeatable &= episodes[0].opening == self.played[self.best][number][0].opening
+        if recipe != self.best and self._has_won(recipe):
+            self.former, self.best = [self.best, *self.former], recipe
 
     def finalists(self) -> list[Agent]:
         """The best, and a calmer one if the best has little margin to spare, since the model may be wrong about it."""
@@ -159,6 +148,33 @@ class Search:
         return [regulator.agent for regulator in regulators if regulator is not None]
 
     # Which challenger is next
+
+    def _next_episode(self) -> tuple[Recipe, int] | None:
+        if self.gathering is None:
+            if len(self.played.get(self.best, ())) < self._n_episodes():
+                return self.best, len(self.played.get(self.best, ()))
+            # A challenger that has begun well is not cut short by a batch.
+            due = self._batch_is_due()
+            for challenger in self._challengers():
+                if (number := self._still_to_play(challenger)) is not None:
+                    if due and challenger not in self.played:
+                        break
+                    return challenger, number
+            if len(self.batches) > self._n_batches():
+                return None
+            self.gathering = []
+        return self.best, _MOST_EPISODES + self.used
+
+    def _challengers(self) -> Iterator[Recipe]:
+        yield from self.waiting
+        if len(self.batches) > 1:
+            neighbours = self._neighbours()
+            for _ in neighbours:
+                recipe = neighbours[self.place % len(neighbours)]
+                if recipe is not None and (recipe := self._with_margin(recipe)) is not None:
+                    yield recipe
+                self.place += 1
+        yield from self.former
 
     def _openings(self) -> Iterator[Recipe]:
         outline = self.outline
@@ -191,23 +207,11 @@ class Search:
         recipes = [best._replace(batches=(first, newest), order=None) for first in (max(newest - 1, 1), 0)]
         self.waiting = [safe for recipe in recipes if (safe := self._with_margin(recipe)) is not None]
 
-    def _next_challenger(self) -> Recipe | None:
-        if len(self.batches) == 1:
-            return None
-        neighbours = self._neighbours()
-        for _ in neighbours:
-            recipe = neighbours[self.place % len(neighbours)]
-            recipe = recipe and self._with_margin(recipe)
-            if recipe is not None and recipe not in self.played:
-                return recipe
-            self.place += 1
-        return None
-
     def _neighbours(self) -> list[Recipe | None]:
         """The recipes that differ from the best in one choice, with None for each choice that is not open."""
         outline, best, model = self.outline, self._bolder(self.best), self._model(self.best)[0]
         tuning, rho, newest = best.tuning, self.best.tuning.rho, len(self.batches) - 1
-        factor = 10.0 if self.used < 0.5 * self.budget else 10**0.5
+        factor = 10.0 if len(self.batches) < 3 else 10**0.5
         rank, smoothing = ORDERS.index(model.order), model.smoothing * tuning.smoothing
         found = [
             best.tuned(rho=rho / factor) if rho > 1e-4 else None,
@@ -251,9 +255,6 @@ class Search:
                 self._regulators[recipe] = None
         return self._regulators[recipe]
 
-    def _agent(self, recipe: Recipe) -> Agent:
-        return self._regulator(recipe).agent
-
     def _has_margin(self, recipe: Recipe) -> bool:
         regulator = self._regulator(recipe)
         return regulator is not None and regulator.margin >= LEAST_MARGIN
@@ -280,35 +281,56 @@ class Search:
 
     # Which is better
 
-    def _compare(self, challenger: Recipe) -> None:
-        new = self.played[challenger]
-        old = self.played[self.best][: len(new)]
-        losses = self._losses(new, old) + _NO_MARGIN * (self._has_margin(self.best) - self._has_margin(challenger))
-        repeated = all(one.opening == other.opening for one, other in zip(new, old, strict=True))
-        share = _COMPARISON * (0.3 if len(self.batches) == 1 else 0.7 if self.used < 0.5 * self.budget else 1.3)
-        needed = np.clip(round(share * self.budget / self.longest), 1 if repeated else 4, _MOST_EPISODES)
-        doubt = losses.std(ddof=1) / math.sqrt(len(new)) if len(new) > 1 else 0.1 if needed > 1 else 0.0
-        if len(new) < needed and losses.mean() < doubt:
-            return
-        self.waiting.pop(0)
-        if losses.mean() + (0.3 if repeated else 1.5) * doubt < -_WORTHWHILE:
-            self.best = challenger
-        elif not self.waiting:
-            self.place += 1
+    def _n_episodes(self) -> int:
+        """How many a challenger must play to win. Where a seed does not repeat an episode, luck needs more."""
+        if not self.turn:
+            return 1
+        wanted = round(_COMPARISON[len(self.batches) - 1] * self.budget / self.turn)
+        return min(max(wanted, 1 if self.repeatable else 4), _MOST_EPISODES)
 
-    def _losses(self, new: list[Played], old: list[Played]) -> np.ndarray:
-        """For each episode, how much worse the new one was, as a share of the cost that control can change."""
-        new_rewards, old_rewards = (np.array([self._mean_reward(one) for one in side]) for side in (new, old))
-        better = max(new_rewards.mean(), old_rewards.mean())
-        lacking = max(self.top_reward - better, 1e-12)
-        losses = (old_rewards - new_rewards) / np.clip((better - self._usual_reward) / 4, lacking / 4, lacking)
-        for name, weight, floor in (("travel", _TRAVEL, 1e-4), ("breaches", _BREACHES, 1e-3)):
-            after, before = (np.array([getattr(one, name) + floor for one in side]) for side in (new, old))
-            shares = (after - before) / max(after.mean(), before.mean())
-            losses += weight * (shares - shares.mean() + math.log(after.mean() / before.mean()))
-        return losses
+    def _still_to_play(self, challenger: Recipe) -> int | None:
+        """The episode that the challenger should play next, or None if it has lost.
 
-    def _mean_reward(self, episode: Played) -> float:
-        """The steps that a trip cut off count as poor ones, so that tripping never saves a cost."""
-        missing = (self.longest - episode.length) * episode.terminated
-        return (episode.total + missing * self._poor_reward) / (episode.length + missing)
+        It meets the best's hardest episodes first. There a fragile one fails soonest, and a safer one shows its worth.
+        """
+        own, best = self.played.get(challenger, {}), self._measures(self.best, list(self.played[self.best]))
+        hardest_first = np.argsort(-self._losses(best, best.mean(axis=0, keepdims=True))).tolist()
+        left = [number for number in hardest_first if number not in own]
+        if not left or hardest_first[0] not in own:
+            return left[0] if left else None
+        loss, doubt = self._standing(challenger)
+        return left[0] if loss < max(doubt / 2, 0.05 / len(own) ** 2) - _WORTHWHILE * len(own) else None
+
+    def _has_won(self, challenger: Recipe) -> bool:
+        loss, doubt = self._standing(challenger)
+        finished = len(self.played[challenger]) == len(self.played[self.best])
+        return finished and loss + (0.0 if self.repeatable else 1.5 * doubt) < -_WORTHWHILE
+
+    def _standing(self, challenger: Recipe) -> tuple[float, float]:
+        """How much worse than the best it is on the episodes that it has played, and the standard error of that."""
+        numbers = list(self.played[challenger])
+        losses = self._losses(self._measures(challenger, numbers), self._measures(self.best, numbers))
+        losses += _NO_MARGIN * (self._has_margin(self.best) - self._has_margin(challenger))
+        return losses.mean(), losses.std(ddof=1) / math.sqrt(len(losses)) if len(losses) > 1 else 0.0
+
+    def _measures(self, recipe: Recipe, numbers: list[int]) -> np.ndarray:
+        """For each of these episodes: the mean reward, the travel and the breaches."""
+
+        def measure(episode: Played) -> tuple[float, ...]:
+            # The steps that a trip cut off count as poor ones, so that tripping never saves a cost.
+            missing = (self.longest - episode.length) * episode.terminated
+            reward = (episode.total + missing * self._poor_reward) / (episode.length + missing)
+            return reward, episode.travel + 1e-4, episode.breaches + 1e-3
+
+        return np.array([[measure(one) for one in self.played[recipe][number]] for number in numbers]).mean(axis=1)
+
+    def _losses(self, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+        """For each episode, how much worse the new measures are, as a share of the cost that control can change."""
+        means = np.array([new.mean(axis=0), old.mean(axis=0)])
+        reward, travel, breaches = means.max(axis=0)
+        lacking = max(self.top_reward - reward, 1e-12)
+        unit = np.clip((reward - self._usual_reward) / 4, lacking / 4, lacking)
+        # A price is that of a share of the larger mean. It rises with the ratio of the means, as hunting is no trifle.
+        ratios = means[:, 1:].max(axis=0) / means[:, 1:].min(axis=0)
+        prices = np.array([_TRAVEL, _BREACHES]) * np.minimum(1 + ratios, 20) / 2
+        return (new - old) @ np.r_[-1 / unit, prices / (travel, breaches)]
