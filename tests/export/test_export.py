@@ -246,11 +246,12 @@ def test_a_model_of_format_1_says_what_it_cannot_know(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("name", ["auto-finished", "from-log", "vecnormalize"])
-def test_a_model_of_the_last_release_exports_without_a_record_of_its_ranges(name, tmp_path):
+def test_a_model_of_the_last_release_exports(name, tmp_path):
     path = FIXTURES.parents[1] / "released" / "files" / f"{name}.zip"
     model = getattr(sb3_hodgeflow, read_header(path)["hodgeflow_algorithm"]).load(path)
     controller = compiled(model, tmp_path)
-    assert "no record of the ranges" in (tmp_path / "controller.h").read_text("utf-8")
+    is_checkpoint = name == "vecnormalize"  # Its replay buffer tells the ranges.
+    assert ("no record of the ranges" in (tmp_path / "controller.h").read_text("utf-8")) != is_checkpoint
     controller(np.full(model.observation_space.shape, -9999))
     assert controller.status == BAD_READING
 
