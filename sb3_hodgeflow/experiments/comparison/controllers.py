@@ -3,34 +3,36 @@
 import copy
 from contextlib import closing
 
-import gymnasium as gym
 from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_hodgeflow import _user_code
-from sb3_hodgeflow.experiments.comparison.evaluation import Episode, episode_limit, summarise
+from sb3_hodgeflow.experiments.comparison.evaluation import Episode, episode_limit, make, summarise
 from sb3_hodgeflow.experiments.comparison.plan import Config, Record
 from sb3_hodgeflow.experiments.comparison.store import evaluation_steps
 from sb3_hodgeflow.plant import playing
+from sb3_hodgeflow.plant.controllers import as_controller
 
 
-def play(config: Config, seed: int, max_steps: int) -> Episode:
-    """One episode. The controller meets the task's own wrappers, and none that an agent's settings add."""
+def play(config: Config, seed: int, max_steps: int) -> tuple[Episode, int]:
+    """One episode, and how many actions were clipped. The controller meets the task's wrappers, and no agent's."""
     wrap = get_wrapper_class(copy.deepcopy(config["hyperparams"])) or (lambda env: env)
     with playing.own_generators(seed):
-        env = gym.make(_user_code.environment_id(config["env"]), **copy.deepcopy(config["env_kwargs"]))
-        with closing(Episode(wrap(Monitor(env)), max_steps)) as episode:
-            _, moves = playing.episode(episode, _user_code.load(config["controller"]), seed)
+        controller = as_controller(_user_code.load(config["controller"]))
+        clipped_before = controller.clipped
+        with closing(Episode(wrap(Monitor(make(config))), max_steps)) as episode:
+            _, moves = playing.episode(episode, controller, seed)
             while not episode.over:
                 next(moves)
-    return episode
+    return episode, controller.clipped - clipped_before
 
 
 def evaluate(config: Config) -> Record:
     """The controller's part of a record. It does not learn, so every evaluation but the last is the same."""
     steps = evaluation_steps(config)
     counts = [config["eval_episodes"]] * (len(steps) - 1) + [config["final_episodes"]]
-    episodes = [play(config, config["eval_seed"] + i, episode_limit(config)) for i in range(max(counts))]
+    played = [play(config, config["eval_seed"] + i, episode_limit(config)) for i in range(max(counts))]
+    episodes = [episode for episode, _ in played]
     summaries = {count: summarise(episodes[:count]) for count in set(counts)}
     last_row, last_returns = summaries[counts[-1]]
     curve = {name: [summaries[count][0][name] for count in counts] for name in last_row}
@@ -38,6 +40,7 @@ def evaluate(config: Config) -> Record:
     return {
         "updates": None,
         "cut_episodes": sum(episode.cut for episode in episodes),
+        "clipped_actions": sum(clipped for _, clipped in played),
         "final_returns": last_returns,
         "curve": {"step": steps, **curve, **times},
     }

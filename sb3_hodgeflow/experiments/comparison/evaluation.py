@@ -1,13 +1,15 @@
 """Learning curves: seeded evaluations that neither disturb training nor count towards its time."""
 
 import copy
+import itertools
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.callbacks import BaseCallback
@@ -16,9 +18,11 @@ from stable_baselines3.common.logger import KVWriter
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import sync_envs_normalization
 
+from sb3_hodgeflow import _user_code
 from sb3_hodgeflow.experiments.comparison.plan import Config
 from sb3_hodgeflow.experiments.comparison.store import evaluation_steps
-from sb3_hodgeflow.plant.playing import own_generators
+from sb3_hodgeflow.plant import playing
+from sb3_hodgeflow.plant.controllers import RandomActions
 
 # Episodes run side by side, because one call of predict() costs more than a step of most small environments.
 _BATCH = 10
@@ -71,7 +75,7 @@ class CurveRecorder(BaseCallback):
         with suppress(NotImplementedError):
             self.model.dump_logs()
         first = self._config["eval_seed"]
-        with own_generators(first):
+        with playing.own_generators(first):
             episodes = [e for i in range(0, count, _BATCH) for e in self._play(first + i, min(_BATCH, count - i))]
         scores, self.last_returns = summarise(episodes)
         self.cut_episodes += sum(episode.cut for episode in episodes)
@@ -138,6 +142,31 @@ class Episode(gym.Wrapper):
             if not self.over:
                 return self._observation, reward, terminated, truncated, info
         return self._observation, 0.0, False, False, {}
+
+
+def check_instances_are_apart(config: Config) -> None:
+    """A run evaluates on several instances at once, beside the one that it trains on."""
+
+    def first_steps(disturbed: bool) -> list[Any]:
+        with closing(make(config)) as env, closing(make(config)) as other, playing.own_generators(0):
+            steps = []
+            for move in itertools.islice(playing.episode(env, RandomActions(env.action_space), 0)[1], 10):
+                steps.append(copy.deepcopy((move.following, move.reward)))
+                if disturbed:
+                    with playing.own_generators(1):
+                        next(playing.episode(other, RandomActions(env.action_space), 1)[1])
+            return steps
+
+    alone = first_steps(False)
+    if not data_equivalence(alone, first_steps(True)) and data_equivalence(alone, first_steps(False)):
+        raise ValueError(
+            "two instances of the environment disturb each other, so a comparison's results would be wrong. Keep its "
+            "state on `self`, or use hodgeflow train, which has one instance at a time"
+        )
+
+
+def make(config: Config) -> gym.Env:
+    return gym.make(_user_code.environment_id(config["env"]), **copy.deepcopy(config["env_kwargs"]))
 
 
 def episode_limit(config: Config) -> int:

@@ -24,7 +24,7 @@ from sb3_hodgeflow import __version__, _checksums, _user_code, zoo
 from sb3_hodgeflow._checks import check_known
 from sb3_hodgeflow._files import config_folder
 from sb3_hodgeflow.experiments.comparison import controllers
-from sb3_hodgeflow.experiments.comparison.evaluation import CurveRecorder
+from sb3_hodgeflow.experiments.comparison.evaluation import CurveRecorder, check_instances_are_apart
 from sb3_hodgeflow.experiments.comparison.plan import Cell, Config, Record, fingerprint, plain
 
 _LIBRARIES = ("stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch", "numpy")
@@ -71,6 +71,8 @@ def check(cells: list[Cell], scratch: Path, progress: Any) -> tuple[list[str], l
                 else:
                     _, model = _set_up(cell.config, cell.seeds[0], scratch)
                     model.env.close()  # type: ignore[union-attr]
+                    if cell.config["code"]:
+                        check_instances_are_apart(cell.config)
             except Exception as error:
                 problems.append(f"{cell}: {type(error).__name__}: {error}")
         notes += [f"{cell}: {warning.message}" for warning in caught]

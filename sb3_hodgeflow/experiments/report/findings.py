@@ -75,6 +75,8 @@ def caveats(results: Results) -> list[str]:
         notes.append(f"The run ended before the first update, so the policy is untrained, for {_listed(idle)}.")
     if cut := dict.fromkeys(run.cell.task for run, record in finished if record.get("cut_episodes")):
         notes.append(f"Some evaluation episodes on {_listed(cut)} did not end, and were cut at eval_max_steps.")
+    if wild := dict.fromkeys(str(run.cell) for run, record in finished if record.get("clipped_actions")):
+        notes.append(f"{_listed(wild)} asked for actions outside the bounds, and got the nearest ones inside them.")
     arguments = defaultdict(set)
     for cell in results.plan.cells:
         arguments[cell.task].add(json.dumps(cell.config["env_kwargs"], sort_keys=True))

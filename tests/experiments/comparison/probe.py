@@ -93,6 +93,18 @@ class Valve(Probe):
         return observation, float(action[0]), *rest
 
 
+class Shared(Probe):
+    """Pays the number of steps that any instance has made since any was reset."""
+
+    def reset(self, *, seed=None, options=None):
+        Shared.steps = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.reward = Shared.steps = Shared.steps + 1
+        return super().step(action)
+
+
 class Counting:
     """A controller that insists on being reset, and on the task's own observation."""
 

@@ -18,7 +18,8 @@ def test_runs_have_their_own_process_one_thread_and_the_same_episodes(compare):
         seeds[entry["pid"]].append(entry["seed"])
         assert (entry["reward"], entry["threads"]) == (3.0, 1)
     episodes = [1_000_000, 1_000_001] * 2
-    assert sorted(seeds.values()) == [[0, *episodes], [0, *episodes], [1, *episodes], [1, *episodes]]
+    _, *runs = seeds.values()  # The first process checks the plan.
+    assert sorted(runs) == [[0, *episodes], [0, *episodes], [1, *episodes], [1, *episodes]]
     # Four steps from the flag, each worth 3 from the YAML; the area is 12 × (40 − 20).
     summary = [(r["algo"], r["seeds"], r["final_mean"], r["auc_mean"]) for r in compare.rows("summary.csv")]
     assert summary == [("dqn", "2", "12", "240"), ("a2c", "2", "12", "240")]

@@ -31,6 +31,7 @@ def test_an_unregistered_class_and_a_controller_that_is_edited(compare):
     file.write_text(f"from {PACKAGE} import Valve\nact = lambda observation: [[400]]\n")
     assert compare(words) == 0
     assert compare.rows("summary.csv")[1]["final_mean"] == "50"  # Clipped, as an agent's action is
+    assert "outside the bounds" in compare.stdout
     assert "1 done, 1 to run" in compare.stdout and before.items() <= compare.stamps().items()
 
 
@@ -89,3 +90,9 @@ def test_runs_on_an_earlier_version_of_the_plant_are_refused(compare):
     assert compare(words) == 0 and "0 to run" in compare.stdout
     constants.write_text("GAIN = 20")
     assert compare(words) == 2 and "has changed since a2c" in compare.stderr and compare.stamps() == before
+
+
+def test_an_environment_whose_instances_share_their_state_is_refused(compare):
+    assert compare(f"--algos dqn --envs Gambler-v0 {SHORT} --dry-run") == 0, compare.stderr
+    assert compare(f"--algos dqn --envs {PACKAGE}:Shared {SHORT}") == 2
+    assert "disturb each other" in compare.stderr and not compare.out.exists()
