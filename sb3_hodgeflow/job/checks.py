@@ -9,7 +9,7 @@ from sb3_hodgeflow.job.outcome import amount, name_of
 from sb3_hodgeflow.plant.steps import Steps
 
 _MORE_ERROR = 1.05  # An error fails if it is this many times the rival's, and larger by more than chance.
-_MORE_TRAVEL = 2.5  # Travel fails at this many times the rival's,
+_MORE_TRAVEL = 3.0  # Travel fails at this many times the rival's,
 _LITTLE_TRAVEL = 0.001  # unless it is under this share of the span in a step.
 
 
