@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from sb3_hodgeflow._options import option, role_option
 from sb3_hodgeflow.diagnostics._delays import find_delays
 from sb3_hodgeflow.diagnostics._encoding import encode
 from sb3_hodgeflow.diagnostics._estimate import MAX_ROWS, score
@@ -27,8 +28,8 @@ def analyse(
     warnings = list(log.warnings)
     if not log.action_columns:
         warnings.append(
-            "There is no action column. If anything acts on this system, add it: without its actions, "
-            "a Markov plant looks non-Markov."
+            "There is no action column. If anything acts on this system, name it, as in "
+            f"{role_option('action', 'valve')}: without its actions, a Markov plant looks non-Markov."
         )
     if len(log) > MAX_ROWS:
         warnings.append(f"The fit used {MAX_ROWS:,} steps drawn at random, each with its full history.")
@@ -61,7 +62,8 @@ def analyse(
     if not log.from_environment and log.action_columns and report.history == 1:
         shifted = (
             "An action column that is shifted by a row also gives a history of 1. Check that each row holds "
-            "the observation, then the action taken on it, then the reward that followed."
+            "the observation, then the action taken on it, then the reward that followed. If it holds the action "
+            f"that led to its observation, read the log with {option('actions_on_arrival', True)}."
         )
         report = replace(report, warnings=(*report.warnings, shifted))
     return report, needs_rewards

@@ -70,8 +70,7 @@ def diagnose(
 
     td_errors = None
     with ExitStack() as stack:
-        first = ("Collecting", n_steps) if is_environment else ("Reading", None)
-        update = stack.enter_context(progress(*first, shown=progress_bar))
+        update = stack.enter_context(progress("Reading", n_steps if is_environment else None, progress_bar))
         advance = partial(update, advance=1)
         if is_environment:
             source = stack.enter_context(make_environment(source)) if is_id else source

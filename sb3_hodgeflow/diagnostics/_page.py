@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,35 +9,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sb3_hodgeflow._text import printable
 from sb3_hodgeflow.diagnostics._estimate import FLOOR
-from sb3_hodgeflow.pages import plot_text, render_page
+from sb3_hodgeflow.pages import plot_text, render_page, tidy
 
 if TYPE_CHECKING:
     from sb3_hodgeflow.diagnostics._report import Report, Signal
 
-_MAX_CURVES, _MAX_BARS = 6, 20
+_MAX_CURVES, _MAX_BARS, _LONGEST_NAME = 6, 20, 30
 _COLOURS = {"memory": "#c2410c", "unclear": "#d4a72c"}
 
 
 def render(report: Report) -> str:
     tested = [signal for signal in report.signals if signal.status != "too rare"]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The table below the plots has the names in full.
-        return render_page(
-            "diagnose.html",
-            report=report,
-            floor=FLOOR,
-            by_length=_by_length(report, tested[:_MAX_CURVES]) if tested else None,
-            by_signal=_by_signal(tested[:_MAX_BARS]) if tested else None,
-        )
+    return render_page(
+        "diagnose.html",
+        report=report,
+        floor=FLOOR,
+        by_length=_by_length(report, tested[:_MAX_CURVES]) if tested else None,
+        by_signal=_by_signal(tested[:_MAX_BARS]) if tested else None,
+    )
 
 
 def _axes(height: float) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(8, height), layout="constrained")
-    axes = figure.add_subplot()
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+    return figure, tidy(figure.add_subplot())
 
 
 def _by_length(report: Report, signals: list[Signal]) -> Figure:
@@ -50,7 +44,7 @@ def _by_length(report: Report, signals: list[Signal]) -> Figure:
         (line,) = axes.plot(signal.curve[:-1], marker="o", markersize=3.5)
         axes.plot([longest, beyond], signal.curve[-2:], ":o", markersize=3.5, color=line.get_color())
         lines.append(line)
-    labels = [plot_text(printable(signal.name, 30)) for signal in signals]
+    labels = [plot_text(signal.name, _LONGEST_NAME) for signal in signals]
     if report.history and not report.recurrent:
         lines.append(axes.axvline(report.history, color="0.4", linestyle="--", linewidth=1, zorder=0))
         labels.append("recommended")
@@ -68,7 +62,7 @@ def _by_signal(signals: list[Signal]) -> Figure:
     colours = [_COLOURS.get(signal.status, "0.65") for signal in signals]
     axes.barh(range(len(signals)), shares, 0.6, xerr=np.abs(intervals.T - shares), color=colours, capsize=3)
     axes.axvline(FLOOR, color="0.4", linestyle=":", linewidth=1)
-    axes.set_yticks(range(len(signals)), [plot_text(printable(signal.name, 30)) for signal in signals])
+    axes.set_yticks(range(len(signals)), [plot_text(signal.name, _LONGEST_NAME) for signal in signals])
     axes.invert_yaxis()
     axes.set(xlabel="Memory share", xlim=(0, max(0.05, 1.03 * intervals.max())))
     return figure

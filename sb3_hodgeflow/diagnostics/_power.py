@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
+from sb3_hodgeflow._options import option
 from sb3_hodgeflow.diagnostics._delays import distant_echo
 from sb3_hodgeflow.diagnostics._encoding import TD_ERROR, Encoded, encode
 from sb3_hodgeflow.diagnostics._estimate import MIN_EVENTS, Estimate, split_into_groups
@@ -55,7 +56,7 @@ def blind_spot(
     if echo := distant_echo(encoded, estimate.errors, max_history):
         return (
             f"{echo.action} seems to act on {echo.signal} {echo.steps} steps later, which is beyond this test. "
-            "Raise max_history (--max-history), or take longer steps."
+            f"Try {option('max_history', min(echo.steps + 1, 256))}, or take longer steps."
         )
     probes = [(p.signal, s) for p, s in zip(encoded.probes, estimate.scores, strict=True) if p.signal != TD_ERROR]
     open_signals = [name for name, s in probes if s.events >= MIN_EVENTS and s.left_over > _DETERMINED]
@@ -64,14 +65,14 @@ def blind_spot(
     if encoded.actions and open_signals and max(s.action_effect for _, s in probes) < -ndtri(0.002 / len(probes)):
         return (
             f"The actions have no visible effect, and {open_signals[-1]} is not explained. If they matter, it is "
-            "through something that these steps do not show. Try more steps, larger moves, a longer max_history "
-            "(--max-history), or a policy that does well (policy, --policy)."
+            "through something that these steps do not show. Try more steps, larger moves, a longer history "
+            f"({option('max_history')}), or a policy that does well ({option('policy')})."
         )
     reward, termination = (dict(probes).get(name) for name in ("reward", "termination"))
     if log.steps.rewards is None or (reward and reward.events >= MIN_EVENTS and reward.left_over <= _DETERMINED):
         return None
     state = "is not explained" if "reward" in open_signals else "seldom changes" if reward else "never changes"
-    remedy = "Try more steps, or a policy that reaches the reward more often (policy, --policy)."
+    remedy = f"Try more steps, or a policy that reaches the reward more often ({option('policy')})."
     # Noise on a quantity is common. Between symbols, chance often comes from places that look alike.
     only_labels = not encoded.numeric[encoded.n_action_features :].any()
     no_outcome = all(outcome is None or outcome.events < MIN_EVENTS for outcome in (reward, termination))

@@ -149,8 +149,8 @@ def test_the_reported_seed_repeats_the_result_and_global_streams_are_untouched()
         ({"max_history": 0}, "max_history"),
         ({"max_history": 1000}, "at most 256"),
         ({"seed": -1}, "seed"),
-        ({"policy": "greedy"}, "policy must be"),
-        ({"policy": lambda observation: 7}, "returned 7"),
+        ({"policy": "greedy"}, "a controller is a function"),
+        ({"policy": lambda observation: 7}, "gave 7"),
         ({"columns": {"reward": "r"}}, "only to a DataFrame"),
     ],
 )
