@@ -15,6 +15,7 @@ from sb3_hodgeflow._options import option
 from sb3_hodgeflow._text import printable
 from sb3_hodgeflow.auto import entries, plans
 from sb3_hodgeflow.auto.entries import Entry
+from sb3_hodgeflow.auto.lookout import Lookout, screen
 from sb3_hodgeflow.common.q_learner import QLearner
 from sb3_hodgeflow.hfps import HFPS, MlpPolicy, MultiInputPolicy
 from sb3_hodgeflow.learning.exploration import Exploration
@@ -54,6 +55,7 @@ class _Parameters(dict):
     """SB3's parameters, with what else decides an ``AutoHFPS``'s actions."""
 
     settings: Settings
+    ignored: Sequence[int]
     champion: Finalist | None
 
 
@@ -80,6 +82,7 @@ class AutoHFPS(HFPS):
     _champion: Finalist | None = None  # The winner so far, unless that is the leading learner of levels.
     _stepped: tuple[Any, Agent] | None = None  # What `predict` steps, after what it was made for.
     _race: Race | None = None
+    _lookout: Lookout | None = None
     _player: Player
     _decided = False
     _updates_unmonitored = _MONITOR_INTERVAL
@@ -190,7 +193,7 @@ class AutoHFPS(HFPS):
 
     def get_parameters(self) -> dict[str, dict]:
         parameters = _Parameters(super().get_parameters())
-        parameters.settings = self.settings
+        parameters.settings, parameters.ignored = self.settings, self.policy.ignored
         parameters.champion = self._champion and self._champion._replace(agent=self.agent())  # type: ignore[arg-type]
         return parameters
 
@@ -202,7 +205,10 @@ class AutoHFPS(HFPS):
         if not isinstance(given, dict):
             given = type(self).load(given, device="cpu", learning_rate=0.0).get_parameters()
         if isinstance(given, _Parameters):
-            if given.champion or self._champion or given.settings.memory != self.memory:
+            reads_alike = (given.settings.memory, given.ignored) == (self.memory, self.policy.ignored)
+            if given.champion or self._champion or not reads_alike:
+                if given.ignored != self.policy.ignored:
+                    self._ignore(given.ignored)
                 self._race, self._decided, self._champion, self._last_state = None, True, given.champion, None
                 self._choose({name: getattr(given.settings, name) for name in plans.FAVOURITE})
                 self.memory = given.settings.memory
@@ -257,7 +263,7 @@ class AutoHFPS(HFPS):
         return {**super()._attributes(), "_race": self._race and self._race.saved()}
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_player", "_stepped", "warm_up"]
+        return [*super()._excluded_save_params(), "_player", "_lookout", "_stepped", "warm_up"]
 
     def _apply_overrides(self, names: set[str]) -> None:
         if "objective" in names and self._settled is not None:
@@ -336,6 +342,11 @@ class AutoHFPS(HFPS):
 
     def _enter(self, race: Race) -> None:
         replay, goal, columns = self.replay_buffer, self._goal, columns_of(self.env)
+        if not (self._settled or self._knows_a_log or self._champion or "ignored" in self.policy_kwargs):
+            ignored, news = screen(replay, goal, columns[0])
+            if ignored:
+                self._ignore(ignored)
+            self._say(*news)
         entry = Entry(replay, self.learner, self._blueprint(), self._given, self._knows_a_log, goal, columns[0])
         self._say(*entries.enter(race, entry))
         self._follow(race)
@@ -348,6 +359,10 @@ class AutoHFPS(HFPS):
             if self._charge is None and entries.has_limits(goal):
                 self._charge = LimitCharge.starting(goal, replay)
         self._settled = self.objective
+
+    def _ignore(self, columns: Sequence[int]) -> None:
+        """Learners that are made from now on do not read these columns."""
+        self.policy_kwargs, self.replay_buffer.summaries = {**self.policy_kwargs, "ignored": columns}, {}
 
     def _follow(self, race: Race) -> None:
         self.learner = race.leader.learner
@@ -420,9 +435,12 @@ class AutoHFPS(HFPS):
 
     def _store_transition(self, replay_buffer: Any, *step: Any) -> None:  # type: ignore[override]
         super()._store_transition(replay_buffer, *step)
+        if self._race is not None and self._charge is not None:
+            self._charge.apply(replay_buffer)
+        if self._lookout is None or self._lookout.replay is not replay_buffer:
+            self._lookout = Lookout(replay_buffer)
+        self._say(*self._lookout.after_step(lambda: columns_of(self.env)[0]))
         if (race := self._race) is not None:
-            if self._charge is not None:
-                self._charge.apply(replay_buffer)
             self._say(*race.count(replay_buffer))
             if not race.umpire.in_turn:
                 self._follow(race)

@@ -9,12 +9,13 @@ from gymnasium import spaces
 
 from sb3_hodgeflow._options import option
 from sb3_hodgeflow.auto import plans
-from sb3_hodgeflow.auto.lags import needed_window
+from sb3_hodgeflow.auto.lookout import named_in, rising_in
 from sb3_hodgeflow.identify.linear import moved_by_actions
 from sb3_hodgeflow.identify.pairs import find_pairs
 from sb3_hodgeflow.identify.transitions import Transitions
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
 from sb3_hodgeflow.learning.coverage import starting_action
+from sb3_hodgeflow.learning.lags import needed_window
 from sb3_hodgeflow.learning.learner import Blueprint, Learner
 from sb3_hodgeflow.learning.spaces import describe_actions, describe_observations
 from sb3_hodgeflow.plant.objective import Goal
@@ -75,9 +76,16 @@ def _window_needed(entry: Entry, steps: int) -> tuple[int, list[str]]:
     replay, policy = entry.replay, entry.first.policy
     if "memory" in entry.given or entry.knows_a_log or not replay.size():
         return policy.memory.window, []
-    window = min(needed_window(replay, policy.inputs), replay.buffer_size // 4)
+    seen = describe_observations(replay.observation_space, _unread(entry))
+    window = min(needed_window(replay, seen, policy.actions), replay.buffer_size // 4)
     found = f"values from up to {window} step{'s' * (window > 1)} back" if window else "no earlier step"
     return window, [f"In the first {steps:,} steps, {found} helped to predict what came next."]
+
+
+def _unread(entry: Entry) -> list[int]:
+    """The columns that no learner reads, but for one if they are all."""
+    unread = sorted({*entry.blueprint.policy_kwargs.get("ignored", ()), *rising_in(entry.replay)})
+    return unread[len(unread) == len(entry.columns) :]
 
 
 def _learners(entry: Entry, chosen: list[dict[str, Any]]) -> list[Learner]:
@@ -85,7 +93,8 @@ def _learners(entry: Entry, chosen: list[dict[str, Any]]) -> list[Learner]:
     own = replace(first.settings, memory=first.policy.memory)
     settings = plans.distinct(own, chosen, entry.given)
     first.settings = settings[0]
-    learners = [first if own.memory == settings[0].memory else make(settings[0], entry.blueprint)]
+    fits = own.memory == settings[0].memory and first.policy.ignored == entry.blueprint.policy_kwargs.get("ignored", ())
+    learners = [first if fits else make(settings[0], entry.blueprint)]
     learners += [make(one, entry.blueprint) for one in settings[1:]]
     if entry.knows_a_log:
         for learner in learners[1:]:
@@ -105,6 +114,8 @@ def regulation_for(entry: Entry, window: int, horizon: int, veterans: Sequence[E
     if not (continuous or goal.pairs or limits_moves or has_limits(goal)):
         return None
     steps = recent_steps(entry.replay, _MOST_STEPS // entry.replay.n_envs + 1).by_environment()
+    spare = list({*_unread(entry)} - named_in(goal, entry.columns))
+    steps.observations[:, spare] = steps.next_observations[:, spare] = 0.0
     if continuous and not goal.pairs:
         pairs = find_pairs(Transitions(*steps), pairs_by_name(entry.columns))
         goal = replace(goal, pairs=pairs, tolerance=np.full(len(pairs), np.nan))

@@ -460,7 +460,8 @@ class ReplayAlgorithm(StoredAlgorithm):
         if (buffer := vars(self).get("replay_buffer")) is not None and not has_images(self.observation_space):
             contents = (id(buffer), buffer.pos, self.num_timesteps)
             if contents != self._covered_at:
-                self._coverage = coverage_of(buffer, self._pairs(), self._coverage, self.policy.squash_output)
+                unread = getattr(self.policy, "unread", ())
+                self._coverage = coverage_of(buffer, self._pairs(), self._coverage, self.policy.squash_output, unread)
                 self._covered_at = contents
         return self._coverage
 

@@ -120,7 +120,7 @@ def _usual(trained: Trained, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
         scaled = np.isfinite(normalizer.limit)
         centre[scaled], spread[scaled] = normalizer.mean[scaled], normalizer.deviation[scaled]
     elif inputs is not None:
-        at = interface.observations.positions
+        at = inputs.observations.positions[: len(centre)].clip(max=inputs.width - 1)
         scaled = np.isfinite(inputs.limit[at]) & (inputs.factor[at] > 0)
         centre[scaled], spread[scaled] = inputs.mean[at][scaled], 1 / inputs.factor[at][scaled]
     return centre, spread

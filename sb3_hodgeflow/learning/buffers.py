@@ -53,6 +53,8 @@ class TransitionBuffer(ReplayBuffer):
 
     observations: Any
     next_observations: Any
+    #: The rewards with rare outcomes counted by their expectation, while ``rare.Risks`` finds any. They are not saved.
+    charged: np.ndarray | None = None
 
     def __init__(
         self,
@@ -84,6 +86,11 @@ class TransitionBuffer(ReplayBuffer):
         self.actions = self._allocate((self.action_dim,), self._maybe_cast_dtype(action_space.dtype))
         self.rewards, self.dones, self.timeouts = (self._allocate((), np.float32) for _ in range(3))
 
+    @property
+    def learned_rewards(self) -> np.ndarray:
+        """What samples are made of."""
+        return self.rewards if self.charged is None else self.charged
+
     def _allocate(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return np.zeros((self.buffer_size, self.n_envs, *shape), dtype)
 
@@ -94,7 +101,8 @@ class TransitionBuffer(ReplayBuffer):
 
     def _storage(self) -> dict[str, Any]:
         """Every array, or dictionary of arrays, that has a row for each step."""
-        return {name: value for name, value in vars(self).items() if _has_rows(value, self.buffer_size, self.n_envs)}
+        own = {**vars(self), "charged": None}
+        return {name: value for name, value in own.items() if _has_rows(value, self.buffer_size, self.n_envs)}
 
     def arrays(self) -> list[np.ndarray]:
         storage = self._storage().values()
@@ -105,7 +113,7 @@ class TransitionBuffer(ReplayBuffer):
         rows = self.size() + 1
         storage = {name: map_observations(lambda a: a[:rows], value) for name, value in self._storage().items()}
         summaries = {key: Summaries(kept.values[:rows], kept.n_rows) for key, kept in self.summaries.items()}
-        return {**vars(self), **storage, "summaries": summaries, "_trimmed": list(storage)}
+        return {**vars(self), **storage, "charged": None, "summaries": summaries, "_trimmed": list(storage)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         def pad(array: np.ndarray) -> np.ndarray:
@@ -143,7 +151,7 @@ class TransitionBuffer(ReplayBuffer):
         else:
             _write(self.next_observations, row, next_obs)
         self.actions[row].flat = action
-        self.rewards[row] = reward
+        self.rewards[row] = self.learned_rewards[row] = reward
         self.dones[row] = done
         for env, info in enumerate(infos):
             self.timeouts[row, env] = bool(self.handle_timeout_termination and info.get("TimeLimit.truncated"))
@@ -173,6 +181,15 @@ class TransitionBuffer(ReplayBuffer):
         lost = int(self.optimize_memory_usage)  # The newest next observation has overwritten the oldest row's.
         return (self.pos + lost) % self.buffer_size, self.buffer_size - lost
 
+    def in_order(self, n_rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The cells of all rows, or of the newest, one environment after another, and their ages in their episodes."""
+        oldest, count = self.usable_rows()
+        rows = (oldest + np.arange(count)[-(n_rows or count) :]) % self.buffer_size
+        cells = (rows * self.n_envs + np.arange(self.n_envs)[:, None]).ravel()
+        places = np.arange(len(cells))
+        starts = np.r_[True, self.dones.take(cells[:-1]) > 0] | (places % len(rows) == 0)
+        return cells, places - np.maximum.accumulate(places * starts)
+
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         return self._as_samples(self.sample_arrays(batch_size, env))
 
@@ -193,7 +210,8 @@ class TransitionBuffer(ReplayBuffer):
 
     def _read(self, cells: np.ndarray, normalizer: VecNormalize | None) -> Transitions:
         if self.n_steps == 1:
-            rewards, last, discounts = self._normalize_reward(self.rewards.take(cells), normalizer), cells, self.gamma
+            rewards = self._normalize_reward(self.learned_rewards.take(cells), normalizer)
+            last, discounts = cells, self.gamma
         else:
             rewards, last, steps = self.n_step_returns(cells, normalizer, self.gamma, self.n_steps)
             discounts = (self.gamma**steps).astype(np.float32)
@@ -221,7 +239,7 @@ class TransitionBuffer(ReplayBuffer):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Discounted sums of up to ``n_steps`` rewards, the last cell of each, and how many steps each spans."""
         ahead, steps = self.lookahead(cells, n_steps)
-        rewards = self._normalize_reward(self.rewards.take(ahead), normalizer)
+        rewards = self._normalize_reward(self.learned_rewards.take(ahead), normalizer)
         offsets = np.arange(n_steps)
         returns = (rewards * (offsets < steps[:, None])) @ (gamma**offsets).astype(np.float32)
         return returns, (cells + (steps - 1) * self.n_envs) % self.dones.size, steps

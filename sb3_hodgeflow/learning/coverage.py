@@ -41,11 +41,16 @@ class Coverage:
 
 
 def coverage_of(
-    buffer: ReplayBuffer, pairs: Sequence[Pair] = (), before: Coverage | None = None, squashed: bool = False
+    buffer: ReplayBuffer,
+    pairs: Sequence[Pair] = (),
+    before: Coverage | None = None,
+    squashed: bool = False,
+    unread: Sequence[int] = (),
 ) -> Coverage | None:
     """What a replay buffer covers, together with what earlier ones did.
 
     :param squashed: whether the buffer holds actions scaled to [−1, 1]
+    :param unread: columns that the agent does not read. Any value of theirs counts as covered
     """
     size, n_envs = buffer.size(), buffer.n_envs
     lost = int(buffer.full and buffer.optimize_memory_usage)
@@ -69,11 +74,12 @@ def coverage_of(
     changes = np.diff(rows, axis=0)[~ends[:-1]]
     is_counter = (changes >= 0).all(axis=0) & (np.count_nonzero(changes, axis=0) > max(len(changes) / 2, _STRETCH))
     high[is_counter] = np.inf
+    low[list(unread)], high[list(unread)] = -np.inf, np.inf
 
     if isinstance(space := buffer.action_space, spaces.Box):
         if squashed:
             actions = space.low.ravel() + (actions + 1) / 2 * (space.high - space.low).ravel()
-        ignored = [*np.flatnonzero(is_counter | (seen.symbols > 0)), *(pair.set_point for pair in pairs)]
+        ignored = [*np.flatnonzero(is_counter | (seen.symbols > 0)), *unread, *(pair.set_point for pair in pairs)]
         start = starting_action(rows, actions, ends, ignored)
     else:
         values, counts = np.unique(actions, axis=0, return_counts=True)

@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow.learning.buffers import Summaries, TransitionBuffer, Transitions, take
 from sb3_hodgeflow.learning.scaling import Scaling
+from sb3_hodgeflow.learning.screening import rising_columns
 from sb3_hodgeflow.runtime.memory import Inputs
 
 # New steps are digested in chunks, which costs a hundredth of doing so one by one.
@@ -31,6 +32,7 @@ class Experience:
         self.normalizer: VecNormalize | None = None
         # A model that has statistics got them from the steps that it comes back with.
         self._counted = 0 if scaling is None or scaling.is_fresh else buffer.n_added
+        self._charged = False
         self.summaries: Summaries | None = None
         if width := inputs.width - inputs.long:
             key = inputs.memory.traces, inputs.memory.first
@@ -48,6 +50,10 @@ class Experience:
             if buffer.n_added - self.summaries.n_rows + n_steps > patience or self.summaries.n_rows > buffer.n_added:
                 self._summarise()
             waiting = buffer.n_added - self.summaries.n_rows
+        was_charged, self._charged = self._charged, buffer.charged is not None
+        if self.scaling is not None and self._charged and not was_charged:  # The rare outcomes had set the scale.
+            self.scaling.forget_rewards()
+            self._counted = 0
         if self.scaling is not None and buffer.n_added - self._counted > patience:
             self._count(gamma)
         # The oldest rows' past has been overwritten, here or in the smaller buffer that they came from.
@@ -140,7 +146,11 @@ class Experience:
         self._summarise()
         buffer = self.buffer
         for cells in self._newest(buffer.n_added - self._counted):
-            rewards = buffer._normalize_reward(buffer.rewards.take(cells), self.normalizer).astype(np.float64)
-            paid, ended = (part.reshape(-1, buffer.n_envs) for part in (rewards, buffer.terminated(cells)))
+            rewards = buffer._normalize_reward(buffer.learned_rewards.take(cells), self.normalizer)
+            paid, ended = (
+                part.reshape(-1, buffer.n_envs) for part in (rewards.astype(np.float64), buffer.terminated(cells))
+            )
             self.scaling.observe(self.features(cells, False), paid, ended, gamma)
+        if (rising := rising_columns(buffer, self.inputs.observations)) is not None:
+            self.scaling.leave_out(rising)
         self._counted = buffer.n_added

@@ -1,6 +1,6 @@
 """Policies of the Q-learners."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -67,6 +67,7 @@ class QPolicy(DQNPolicy):
     :param dueling: split the last layer into a state value and advantages
     :param layer_norm: a LayerNorm before each hidden activation
     :param memory: like ``normalize`` and ``action_levels``, as in ``HFPS``, which passes them on
+    :param ignored: columns of the flattened observation that the networks do not read
     """
 
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
@@ -89,15 +90,16 @@ class QPolicy(DQNPolicy):
         memory: Memory | int | None = None,
         normalize: bool = False,
         action_levels: Any = 7,
+        ignored: Sequence[int] = (),
     ) -> None:
         self.memory, self.normalize = as_memory(memory), bool(check_choice("normalize", normalize, (False, True)))
         self.layer_norm = bool(check_choice("layer_norm", layer_norm, (False, True)))
         self.actions, self.action_levels = describe_actions(action_space, action_levels), action_levels
         #: Whether the networks read ``inputs``.
-        self.encodes = bool(self.memory or self.normalize)
+        self.encodes, self.ignored = bool(self.memory or self.normalize or len(ignored)), ignored
         self.inputs: Any = None
         if not has_images(observation_space):
-            self.inputs = Inputs(describe_observations(observation_space), self.actions, self.memory)
+            self.inputs = Inputs(describe_observations(observation_space, ignored), self.actions, self.memory)
         elif self.encodes:
             raise ValueError(
                 "memory and normalize do not take images. Leave them out, and use VecFrameStack or RecurrentHFPS for "
@@ -128,6 +130,11 @@ class QPolicy(DQNPolicy):
             optimizer_class,
             optimizer_kwargs,
         )
+
+    @property
+    def unread(self) -> list[int]:
+        """The columns that the networks do not read: those that are ``ignored``, and those that have only risen."""
+        return sorted({*self.ignored, *(self.scaling.left_out if self.scaling else ())})
 
     def _build(self, lr_schedule: Schedule) -> None:
         self.scaling = Scaling(self.inputs) if self.normalize else None
@@ -218,7 +225,7 @@ class QPolicy(DQNPolicy):
         return super().obs_to_tensor(checked_for_predict(observation, self.device))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        own = ("dueling", "layer_norm", "memory", "normalize", "action_levels")
+        own = ("dueling", "layer_norm", "memory", "normalize", "action_levels", "ignored")
         return {**super()._get_constructor_parameters(), **{name: getattr(self, name) for name in own}}
 
 

@@ -30,6 +30,7 @@ class Scaling(th.nn.Module):
         super().__init__()
         self._inputs = inputs
         # Columns: each feature, the reward, the discounted sum of centred rewards. In NumPy, so that no cast rounds it.
+        # A feature with a count of zero, beside others that have been counted, is left out: it is scaled to 0.
         self._moments = np.zeros((3, inputs.width + 2))
         self._sums: dict[int, float] = {}
         self._apply_moments()
@@ -43,7 +44,13 @@ class Scaling(th.nn.Module):
 
     @property
     def is_fresh(self) -> bool:
-        return not self._moments[0, 0]
+        return not self._moments[0].any()
+
+    @property
+    def left_out(self) -> list[int]:
+        """The columns of the observation that :meth:`leave_out` has marked."""
+        seen = self._inputs.observations
+        return [] if self.is_fresh else seen.source[self._moments[0, : seen.width] == 0].tolist()
 
     def reward_shift(self, gamma: float) -> float:
         """What centring takes from every value: mean / (1 − γ). A terminal state loses it too, so no policy gains."""
@@ -51,7 +58,9 @@ class Scaling(th.nn.Module):
 
     def observe(self, features: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, gamma: float) -> None:
         """Count consecutive steps. ``rewards`` and ``terminated`` have shape (steps, environments)."""
+        left_out = np.flatnonzero((self._moments[0, :-2] == 0) & (not self.is_fresh))
         _merge(self._moments[:, :-1], np.column_stack((features, rewards.ravel())))
+        self._moments[:, left_out] = 0.0
         self._reward_mean = float(self._moments[1, -2])
         centred = rewards - self.reward_shift(gamma) * (1 - gamma * (1 - terminated.astype(np.float64)))
         sums, decay = [], min(gamma, 0.999)
@@ -61,6 +70,18 @@ class Scaling(th.nn.Module):
             self._sums[env] = sums[-1]
         _merge(self._moments[:, -1:], np.array(sums)[:, None])
         self._apply_moments()
+
+    def leave_out(self, columns: np.ndarray) -> None:
+        """Scale every feature of the marked columns of the observation to 0, and count the others from now on."""
+        inputs, counts = self._inputs, self._moments[0, :-2]
+        marked = columns[inputs.observations.source]
+        blocks = [np.pad(marked, (0, inputs.actions.width))] * (inputs.memory.window + len(inputs.memory.traces))
+        counts[counts == 0] = 1e-30
+        self._moments[:, np.flatnonzero(np.concatenate([marked, *blocks, *[marked] * inputs.memory.first]))] = 0.0
+        self._apply_moments()
+
+    def forget_rewards(self) -> None:
+        self._moments[:, -2:], self._sums = 0.0, {}
 
     def _apply_moments(self) -> None:
         means, deviations = self._moments[1], np.sqrt(self._moments[2])

@@ -1,7 +1,7 @@
 """Which spaces the algorithms take, and helpers for observations that may be dictionaries."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ def has_images(space: spaces.Space) -> bool:
     return any(map(is_image_space, parts_of(space).values()))
 
 
-def describe_observations(space: spaces.Space) -> Observations:
+def describe_observations(space: spaces.Space, ignored: Sequence[int] = ()) -> Observations:
     """An observation space, in the terms of ``runtime``."""
     symbols, starts = [], []
     for part in parts_of(space).values():
@@ -58,7 +58,12 @@ def describe_observations(space: spaces.Space) -> Observations:
             starts += np.ravel(part.start).tolist()
         else:
             symbols, starts = symbols + [0] * math.prod(part.shape), starts + [0] * math.prod(part.shape)
-    return Observations({key: part.shape for key, part in parts_of(space).items()}, symbols, starts)
+    if len(ignored) and not set(ignored) < set(range(len(symbols))):
+        raise ValueError(
+            f"ignored must list some, but not all, of the columns 0 to {len(symbols) - 1}, got {ignored!r}"
+        )
+    shapes = {key: part.shape for key, part in parts_of(space).items()}
+    return Observations(shapes, symbols, starts, tuple(map(int, ignored)))
 
 
 def describe_actions(space: Any, action_levels: Any = 7) -> Actions:

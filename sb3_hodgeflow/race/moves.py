@@ -101,6 +101,10 @@ class MovesEntrant:
             getattr(own, name)[rows[skipped:]] = values.reshape(*cells.shape, *values.shape[1:])[skipped:]
         own.full = own.full or own.pos + new >= own.buffer_size
         own.pos, own.n_added = (own.pos + new) % own.buffer_size, replay.n_added
+        if replay.charged is None:
+            own.charged = None
+        else:  # Its rows are in the same order, from another start.
+            own.charged = own.rewards + np.roll(replay.charged - replay.rewards, own.pos - replay.pos, axis=0)
 
     def _starting(self, rows: np.ndarray) -> np.ndarray:
         start = self._record.start

@@ -45,7 +45,7 @@ class Umpire:
     def count(self, replay: TransitionBuffer) -> Score | None:
         """Count the replay's newest row. If it ends the turn, return the turn's score."""
         row, n_envs = replay.pos - 1, replay.n_envs
-        rewards, dones = replay.rewards[row].tolist(), replay.dones[row].tolist()
+        rewards, dones = replay.learned_rewards[row].tolist(), replay.dones[row].tolist()
         self.steps, self._rows = self.steps + n_envs, self._rows + 1
         for env in self._unfinished:
             self._returns[env] += rewards[env]

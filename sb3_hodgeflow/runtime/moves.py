@@ -41,7 +41,7 @@ class Moves:
         added = [0] * (len(self.errors) + size)
         symbols, starts = [*observations.symbols, *added], [*observations.starts, *added]
         choices = Actions([-1.0] * size, [1.0] * size, [levels] * size, True, (size,), "float64")
-        return Inputs(Observations({None: (len(symbols),)}, symbols, starts), choices, memory)
+        return Inputs(Observations({None: (len(symbols),)}, symbols, starts, observations.ignored), choices, memory)
 
     def extend(self, rows: np.ndarray, last_actions: np.ndarray) -> np.ndarray:
         """Flattened observations, followed by their errors and the actions that were applied last."""

@@ -15,22 +15,25 @@ class Columns:
 
     :param symbols: for each column, how many symbols it has, or 0 for a number
     :param starts: each column's first symbol
+    :param ignored: the columns that are left out
     """
 
-    def __init__(self, what: str, symbols: Any, starts: Any) -> None:
+    def __init__(self, what: str, symbols: Any, starts: Any, ignored: Sequence[int] = ()) -> None:
         self.what, self.symbols, self.starts = what, np.array(symbols, np.int64), np.array(starts, np.float64)
         widths = np.maximum(self.symbols, 1)
+        widths[list(ignored)] = 0
+        self.kept = np.flatnonzero(widths)
         self.positions, self.width = widths.cumsum() - widths, int(widths.sum())
         #: For each encoded column: where it comes from, whether it is a number, and the symbol that turns it on.
         self.source = np.arange(len(widths)).repeat(widths)
         self.numeric = self.symbols[self.source] == 0
         self.symbol = self.starts[self.source] + np.arange(self.width) - self.positions[self.source]
-        self._n_symbolic = np.count_nonzero(self.symbols)
+        self._n_symbolic = np.count_nonzero(self.symbols[self.kept])
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """(…, columns) to (…, width)."""
         if not self._n_symbolic:
-            return rows
+            return rows if self.width == len(self.symbols) else rows[..., self.kept]
         spread = rows[..., self.source]
         hot = (spread == self.symbol) & ~self.numeric
         if np.count_nonzero(hot) != self._n_symbolic * (hot.size // self.width):
@@ -46,9 +49,10 @@ class Observations(Columns):
     shapes: Mapping[Any, Sequence[int]]
     symbols: Any
     starts: Any
+    ignored: Sequence[int] = ()
 
     def __post_init__(self) -> None:
-        super().__init__("observation", self.symbols, self.starts)
+        super().__init__("observation", self.symbols, self.starts, self.ignored)
         self.shapes = {key: tuple(shape) for key, shape in self.shapes.items()}
 
     def flatten(self, observations: Any, n: int) -> np.ndarray:

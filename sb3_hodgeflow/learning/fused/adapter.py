@@ -114,7 +114,8 @@ class FusedPath:
         if type(observations) is np.ndarray and observations.shape == self._seen.shape:
             self._seen[...] = observations
         else:
-            self._seen[...] = self._inputs.observations.flatten(observations, self._n_envs)
+            seen = self._inputs.observations
+            self._seen[...] = seen.flatten(observations, self._n_envs)[:, seen.kept]
         if status := _run("act", *self._acting, states, self._seen):
             _raise(status, step)
         return self._acting[2].levels

@@ -72,15 +72,16 @@ def with_work(net: r.Mlp, n_samples: int, n_sides: int = 1) -> r.Mlp:
 def lend_inputs(inputs: Inputs) -> r.Layout:
     """The scaling of ``inputs`` becomes a view of the layout, so the kernels follow the statistics."""
     seen, actions = inputs.observations, inputs.actions
-    columns = np.ones((7, len(seen.symbols) + len(actions.symbols)))
-    columns[r.SYMBOLS], columns[r.LOW] = np.r_[seen.symbols, actions.symbols], np.r_[seen.starts, actions.low]
-    columns[r.POSITION] = np.r_[seen.positions, seen.width + actions.positions]
-    columns[r.MIDDLE :, len(seen.symbols) :] = actions.middle, actions.reach, actions.levels, actions.spacing
+    n_seen, columns = len(seen.kept), np.ones((7, len(seen.kept) + len(actions.symbols)))
+    columns[r.SYMBOLS] = np.r_[seen.symbols[seen.kept], actions.symbols]
+    columns[r.LOW] = np.r_[seen.starts[seen.kept], actions.low]
+    columns[r.POSITION] = np.r_[seen.positions[seen.kept], seen.width + actions.positions]
+    columns[r.MIDDLE :, n_seen:] = actions.middle, actions.reach, actions.levels, actions.spacing
     features = np.zeros((6, inputs.width))
     features[[r.MEAN, r.FACTOR, r.LIMIT, r.NUMERIC]] = inputs.mean, inputs.factor, inputs.limit, inputs.numeric
     features[[r.DECAY, r.GAIN], inputs.long : inputs.first] = inputs.decay, inputs.gain
     inputs.mean, inputs.factor, inputs.limit = features[r.MEAN], features[r.FACTOR], features[r.LIMIT]
-    sizes = len(seen.symbols), seen.width, inputs.block_width, inputs.memory.window, inputs.first
+    sizes = n_seen, seen.width, inputs.block_width, inputs.memory.window, inputs.first
     return r.Layout(columns, features, *map(int, sizes))
 
 
@@ -89,7 +90,7 @@ def buffer_arrays(buffer: TransitionBuffer, inputs: Inputs) -> list[np.ndarray]:
     seen = [buffer.observations, buffer.next_observations]
     if None not in inputs.observations.shapes:
         seen = [side[key] for side in seen for key in inputs.observations.shapes]
-    return [*seen, buffer.actions, buffer.rewards, buffer.dones, buffer.timeouts]
+    return [*seen, buffer.actions, buffer.learned_rewards, buffer.dones, buffer.timeouts]
 
 
 def lend_buffer(buffer: TransitionBuffer, inputs: Inputs, summaries: np.ndarray | None) -> r.Replay | None:
@@ -115,7 +116,8 @@ def lend_buffer(buffer: TransitionBuffer, inputs: Inputs, summaries: np.ndarray 
         for offset in range(0, before[0, 0].nbytes, before.itemsize)
     ]
     steps = rewards.reshape(-1), dones.reshape(-1), timeouts.reshape(-1), long.reshape(dones.size, long.shape[2])
-    return r.Replay(np.array(columns, np.int64), *steps, int(buffer.n_envs))
+    read = np.delete(np.array(columns, np.int64), list(inputs.observations.ignored), axis=0)
+    return r.Replay(read, *steps, int(buffer.n_envs))
 
 
 def no_buffer() -> r.Replay:

@@ -1,9 +1,12 @@
 """How many past steps a task needs, by a forward regression on the steps that the buffer holds."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sb3_hodgeflow.learning.buffers import TransitionBuffer, take
-from sb3_hodgeflow.runtime.memory import Inputs
+from sb3_hodgeflow.learning.regression import standardised
+from sb3_hodgeflow.runtime.spaces import Actions, Observations
 
 LONGEST_WINDOW = 64
 _MOST_STEPS, _MOST_FEATURES, _MOST_PRODUCTS, _MOST_CHOSEN = 5000, 1024, 128, 200
@@ -20,10 +23,25 @@ _BENDS = 64
 _EXPLAINED = 2e-3
 
 
-def _standardised(values: np.ndarray) -> np.ndarray:
-    centred = values - values.mean(axis=0)
-    deviations = centred.std(axis=0)
-    return centred / np.where(deviations > 1e-12 * np.abs(values).max(axis=0), deviations, np.inf)
+class Recent(NamedTuple):
+    """A buffer's latest steps, encoded, one environment after another. ``ages`` count from each episode's start."""
+
+    before: np.ndarray
+    actions: np.ndarray
+    after: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    ages: np.ndarray
+
+    @classmethod
+    def of(cls, buffer: TransitionBuffer, seen: Observations, actions: Actions) -> "Recent":
+        cells, ages = (part[:_MOST_STEPS] for part in buffer.in_order(max(_MOST_STEPS // buffer.n_envs, 200)))
+        before, after = (
+            seen.encode(seen.flatten(part, len(cells)))
+            for part in (take(buffer.observations, cells), buffer.observations_after(cells))
+        )
+        taken, rewards = actions.encode(take(buffer.actions, cells)), buffer.rewards.take(cells).astype(np.float64)
+        return cls(before, taken, after, rewards, buffer.terminated(cells), ages)
 
 
 def _products(actions: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -33,35 +51,26 @@ def _products(actions: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return (actions[:, :, None] * seen[:, None]).reshape(len(seen), -1)
 
 
-def needed_window(buffer: TransitionBuffer, inputs: Inputs) -> int:
+def needed_window(buffer: TransitionBuffer, seen: Observations, choices: Actions) -> int:
     """The furthest step back that helps to predict the reward or the next observation, given all nearer steps."""
-    oldest, count = buffer.usable_rows()
-    rows = (oldest + np.arange(count)[-max(_MOST_STEPS // buffer.n_envs, 200) :]) % buffer.buffer_size
-    cells = (rows * buffer.n_envs + np.arange(buffer.n_envs)[:, None]).ravel()[:_MOST_STEPS]  # By environment.
-    n, seen = len(cells), inputs.observations
-    before, after = (
-        seen.encode(seen.flatten(part, n))
-        for part in (take(buffer.observations, cells), buffer.observations_after(cells))
-    )
-    blocks = _standardised(inputs.block(before, take(buffer.actions, cells), after))
-    actions, now = blocks[:, seen.width :], _standardised(before)
-    starts = np.r_[True, buffer.dones.take(cells[:-1]) > 0] | (np.arange(n) % len(rows) == 0)
-    age = np.arange(n) - np.maximum.accumulate(np.arange(n) * starts)
+    before, taken, after, rewards, terminated, age = Recent.of(buffer, seen, choices)
+    blocks = standardised(np.hstack((np.where(seen.numeric, after - before, before), taken)))
+    n, actions, now = len(age), blocks[:, seen.width :], standardised(before)
 
     # Last steps are left out, since a final reward would drown all the others.
-    kept = buffer.terminated(cells) == 0
-    if seen.width + actions.shape[1] > _WIDEST:
+    kept = terminated == 0
+    if blocks.shape[1] > _WIDEST:
         return 0
-    longest = min(LONGEST_WINDOW, _MOST_FEATURES // inputs.block_width, int(age.max()))
+    longest = min(LONGEST_WINDOW, _MOST_FEATURES // blocks.shape[1], int(age.max()))
     if longest == 0 or np.count_nonzero(kept) < 2 * (now.shape[1] + actions.shape[1] + _MOST_PRODUCTS):
         return 0
-    outcomes = np.column_stack((np.where(seen.numeric, after - before, after), buffer.rewards.take(cells)))
+    outcomes = np.column_stack((np.where(seen.numeric, after - before, after), rewards))
     present = np.column_stack((np.ones(n), now, actions))
     bends = np.maximum(present @ np.random.default_rng(0).normal(size=(present.shape[1], _BENDS)), 0)
     present = np.column_stack((present, bends, _products(actions, now)))[kept]
     basis, sizes, _ = np.linalg.svd(present, full_matrices=False)
     basis = basis[:, sizes > 1e-7 * sizes[0]]
-    left, window, room = _standardised(outcomes[kept]), 0, basis.shape[1] + _MOST_CHOSEN
+    left, window, room = standardised(outcomes[kept]), 0, basis.shape[1] + _MOST_CHOSEN
     left -= basis @ (basis.T @ left)
 
     for lag in range(1, longest + 1):
