@@ -129,7 +129,7 @@ def regulation_for(entry: Entry, window: int, horizon: int, veterans: Sequence[E
         guests.append(LinearEntrant.starting(Transitions(*steps), goal, entry.blueprint, budget))
     if continuous and (goal.pairs or limits_moves):
         guests += veterans or [_moves_entrant(entry, goal, steps, window)]
-    return Regulation(goal, _error_sizes(goal, steps), guests, [0] * len(guests))
+    return Regulation(goal, _error_sizes(goal, steps), float(steps.rewards.mean()), guests, [0] * len(guests))
 
 
 def _check_moved(goal: Goal, steps: Transitions, columns: Sequence[Column]) -> None:

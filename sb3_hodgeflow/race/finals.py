@@ -18,8 +18,8 @@ from sb3_hodgeflow.runtime import Agent
 _PROGRAMME = ("plain", "margin", "load", "plain")
 # The load, as a share of the action's span, and the steps over which a reading's noise is smoothed out.
 _LOAD, _SMOOTHING = 0.15, 3
-# After one programme, a finalist that costs this many times as much as the winner so far has no more trials.
-_HOPELESS = 1.5
+# After one programme, a finalist that costs this share more than the winner so far has no more trials.
+_HOPELESS = 0.5
 
 
 @stored
@@ -42,6 +42,7 @@ class Finals:
     :param sizes: the usual size of each error
     :param dead_time: the plant's, in steps
     :param best_reward: the reward of a step on which all goes well
+    :param idle_reward: the mean reward in the first steps of the run
     :param lost: for each finalist but the winner so far, why it is not
     """
 
@@ -50,6 +51,7 @@ class Finals:
     sizes: np.ndarray
     dead_time: float
     best_reward: float
+    idle_reward: float
     seed: int
     running: list[int]
     winner: int
@@ -83,14 +85,13 @@ class Finals:
         for who, trial in self.this_round.items():
             self.results.setdefault(self._kind(), {}).setdefault(who, []).append(trial)
         self.this_round, self.rounds = {}, self.rounds + 1
-        self.winner, lost = judge.choose(self.results, self.running)
+        idle_cost = (self.best_reward - self.idle_reward) * self.longest
+        self.winner, lost = judge.choose(self.results, self.running, idle_cost)
         self.lost = {who: reason for who, reason in (self.lost | lost).items() if who != self.winner}
         if self.rounds >= len(_PROGRAMME):
-            self.running = [
-                who
-                for who in self.running
-                if who == self.winner or self.plain(who).cost < _HOPELESS * self.plain(self.winner).cost
-            ]
+            cost = self.plain(self.winner).cost
+            most = cost + _HOPELESS * judge.changeable(cost, idle_cost)
+            self.running = [who for who in self.running if self.plain(who).cost <= most]
 
     def report(self) -> list[str]:
         """Sentences on who won, and why the others did not."""

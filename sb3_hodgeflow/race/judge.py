@@ -7,14 +7,15 @@ import numpy as np
 
 from sb3_hodgeflow._stored import stored
 
+# Differences between costs are shares of the cost that control can change.
 #: A cost within this share of the lowest is close to it, and so is one that the trials cannot tell from it.
 CLOSE = 0.03
 # A reading that travels this many times as far as it needs to is oscillating.
 _OSCILLATION = 1.5
 # An offset counts if it is this many times another's, and this share of that other's mean error.
 _OFFSET_RATIO, _OFFSET_SHARE = 3.0, 0.2
-# A flaw rules a finalist out only if a sound one costs less than this many times as much in the same trials.
-_ALTERNATIVE = 1.25
+# A flaw rules a finalist out only if a sound one costs less than this much more in the same trials.
+_ALTERNATIVE = 0.25
 # Where every finalist passes a limit, counts within this factor of the lowest are alike.
 _ALIKE = 1.25
 
@@ -45,8 +46,16 @@ class Trial(NamedTuple):
 Results = dict[str, dict[int, list[Trial]]]
 
 
-def choose(results: Results, running: Sequence[int]) -> tuple[int, dict[int, str]]:
-    """The winner, and for each of the others a clause that says why it lost."""
+def changeable(cost: float, idle_cost: float) -> float:
+    """The part of a cost that control can change. Where the first, poor steps cost little more, most of it cannot."""
+    return float(np.clip((idle_cost - cost) / 4, abs(cost) / 4, abs(cost)))
+
+
+def choose(results: Results, running: Sequence[int], idle_cost: float = np.inf) -> tuple[int, dict[int, str]]:
+    """The winner, and for each of the others a clause that says why it lost.
+
+    :param idle_cost: that of a turn in the first steps of the run
+    """
     left, lost = list(running), {}
 
     def mean(kind: str, field: str, who: int) -> float:
@@ -58,23 +67,25 @@ def choose(results: Results, running: Sequence[int]) -> tuple[int, dict[int, str
             lost.update(dict.fromkeys(out, reason))
             left[:] = [who for who in left if who not in out]
 
-    def rule_out_flaw(reason: str, kind: str, flawed: Callable[[int], bool]) -> None:
-        sound = min((mean(kind, "cost", who) for who in left if not flawed(who)), default=np.inf)
-        rule_out(reason, lambda who: flawed(who) and sound < _ALTERNATIVE * mean(kind, "cost", who))
+    def alternatives(kind: str, who: int) -> list[int]:
+        cost = mean(kind, "cost", who)
+        return [
+            other for other in left if mean(kind, "cost", other) < cost + _ALTERNATIVE * changeable(cost, idle_cost)
+        ]
 
-    def better(kind: str, who: int) -> list[int]:
-        return [other for other in left if mean(kind, "cost", other) < _ALTERNATIVE * mean(kind, "cost", who)]
+    def rule_out_flaw(reason: str, kind: str, flawed: Callable[[int], bool]) -> None:
+        rule_out(reason, lambda who: flawed(who) and not all(map(flawed, alternatives(kind, who))))
 
     def oscillates(who: int) -> bool:
         plain = np.mean([trial.swing for trial in results["plain"][who][: len(results["margin"][who])]])
-        needed = min([float(plain), *(mean("margin", "swing", other) for other in better("margin", who))])
+        needed = min([float(plain), *(mean("margin", "swing", other) for other in alternatives("margin", who))])
         return bool(mean("margin", "swing", who) > _OSCILLATION * needed)
 
     def keeps_offset(who: int) -> bool:
         return any(
             mean("load", "offset", who)
             > max(_OFFSET_RATIO * mean("load", "offset", other), _OFFSET_SHARE * mean("load", "error", other))
-            for other in better("load", who)
+            for other in alternatives("load", who)
         )
 
     for field, reason in (("trips", "it tripped the plant more often"), ("breaches", "it passed a limit more often")):
@@ -87,13 +98,15 @@ def choose(results: Results, running: Sequence[int]) -> tuple[int, dict[int, str
 
     costs = {who: np.array([trial.cost for trial in results["plain"][who]]) for who in left}
     lowest = costs[min(left, key=lambda who: mean("plain", "cost", who))]
-    rule_out("its return was lower", lambda who: not _is_close(costs[who], lowest))
+    rule_out(
+        "its return was lower",
+        lambda who: not _is_close(costs[who] - lowest, CLOSE * changeable(lowest.mean(), idle_cost)),
+    )
     winner = min(left, key=lambda who: mean("plain", "travel", who))
     rule_out("it moved the action more, for much the same return", lambda who: who != winner)
     return winner, lost
 
 
-def _is_close(costs: np.ndarray, lowest: np.ndarray) -> bool:
-    excess, allowed = costs - lowest, CLOSE * abs(lowest.mean())
+def _is_close(excess: np.ndarray, allowed: float) -> bool:
     doubt = excess.std(ddof=1) / np.sqrt(len(excess)) if len(excess) > 1 else 0.0
     return bool(excess.mean() <= max(allowed, min(doubt, 3 * allowed)))

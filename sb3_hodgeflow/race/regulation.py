@@ -24,6 +24,7 @@ _BEST_OF_STEPS = 20_000
 @dataclass
 class Regulation:
     """:param sizes: the usual size of each error
+    :param idle_reward: the mean reward in the first steps
     :param guests: the entrants that are not in the standings, and only meet the others in the finals
     :param taken: the steps that each guest has had
     :param holders: the winners of earlier races, which meet the finals again
@@ -31,6 +32,7 @@ class Regulation:
 
     goal: Goal
     sizes: np.ndarray
+    idle_reward: float
     guests: list[Any]
     taken: list[int]
     holders: list[Finalist] = field(default_factory=list)
@@ -60,4 +62,6 @@ class Regulation:
         dead_time = max((getattr(guest, "dead_time", 0.0) for guest in self.guests), default=0.0)
         best = float(np.quantile(recent_steps(replay, _BEST_OF_STEPS // replay.n_envs + 1).rewards, 0.99))
         seed, running = int(np.random.randint(2**31 - 10**6)), list(range(len(finalists)))
-        self.finals = Finals(finalists, self.goal, self.sizes, max(dead_time, 1.0), best, seed, running, winner=0)
+        self.finals = Finals(
+            finalists, self.goal, self.sizes, max(dead_time, 1.0), best, self.idle_reward, seed, running, winner=0
+        )
