@@ -35,7 +35,7 @@ _MOST_STEPS = 20_000
 # The finest move, and the finest error that a learner of moves sees, are about one part in this many.
 _FINENESS = 300.0
 # A move of the whole span costs this many deviations of the reward.
-_TRAVEL_PRICE = 0.3
+_TRAVEL_PRICE = 0.5
 
 
 class Entry(NamedTuple):

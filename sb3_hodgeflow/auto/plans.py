@@ -78,8 +78,8 @@ def entrants(window: int, actions: Actions) -> list[dict[str, Any]]:
 
 def beside_guests(window: int, actions: Actions) -> list[dict[str, Any]]:
     """The learners of levels in a race for a regulator. The one that regulates best is the favourite."""
-    far_sighted, steady, regulating = entrants(window, actions)[:3]
-    return [regulating, steady, far_sighted]
+    far_sighted, _, regulating = entrants(window, actions)[:3]
+    return [regulating, far_sighted]
 
 
 def for_moves(window: int) -> dict[str, Any]:

@@ -9,9 +9,10 @@ from sb3_hodgeflow._stored import stored
 
 # Differences between costs are shares of the cost that control can change.
 #: A cost within this share of the lowest is close to it, and so is one that the trials cannot tell from it.
-CLOSE = 0.03
-# A reading that travels this many times as far as it needs to is oscillating.
-_OSCILLATION = 1.5
+CLOSE = 0.04
+# Under the margin, a reading oscillates if it travels this many times as far as it otherwise does. The second factor is
+# enough if it also travels this much further than under another finalist.
+_OSCILLATION, _SOME_OSCILLATION, _FURTHER = 2.0, 1.5, 1.2
 # An offset counts if it is this many times another's, and this share of that other's mean error.
 _OFFSET_RATIO, _OFFSET_SHARE = 3.0, 0.2
 # A flaw rules a finalist out only if a sound one costs less than this much more in the same trials.
@@ -70,7 +71,7 @@ def choose(results: Results, running: Sequence[int], idle_cost: float = np.inf) 
     def alternatives(kind: str, who: int) -> list[int]:
         cost = mean(kind, "cost", who)
         return [
-            other for other in left if mean(kind, "cost", other) < cost + _ALTERNATIVE * changeable(cost, idle_cost)
+            other for other in left if mean(kind, "cost", other) <= cost + _ALTERNATIVE * changeable(cost, idle_cost)
         ]
 
     def rule_out_flaw(reason: str, kind: str, flawed: Callable[[int], bool]) -> None:
@@ -78,8 +79,11 @@ def choose(results: Results, running: Sequence[int], idle_cost: float = np.inf) 
 
     def oscillates(who: int) -> bool:
         plain = np.mean([trial.swing for trial in results["plain"][who][: len(results["margin"][who])]])
-        needed = min([float(plain), *(mean("margin", "swing", other) for other in alternatives("margin", who))])
-        return bool(mean("margin", "swing", who) > _OSCILLATION * needed)
+        swing, least = (
+            mean("margin", "swing", who),
+            min(mean("margin", "swing", one) for one in alternatives("margin", who)),
+        )
+        return bool(swing > plain * (_SOME_OSCILLATION if swing > _FURTHER * least else _OSCILLATION))
 
     def keeps_offset(who: int) -> bool:
         return any(
@@ -91,10 +95,10 @@ def choose(results: Results, running: Sequence[int], idle_cost: float = np.inf) 
     for field, reason in (("trips", "it tripped the plant more often"), ("breaches", "it passed a limit more often")):
         fewest = min(mean("plain", field, who) for who in left)
         rule_out(reason, {who for who in left if mean("plain", field, who) > _ALIKE * fewest}.__contains__)
-    if "margin" in results:
-        rule_out_flaw("it oscillated when the gain and the dead time were off", "margin", oscillates)
     if "load" in results:
         rule_out_flaw("it kept an offset under a new load", "load", keeps_offset)
+    if "margin" in results:
+        rule_out_flaw("it oscillated when the gain and the dead time were off", "margin", oscillates)
 
     costs = {who: np.array([trial.cost for trial in results["plain"][who]]) for who in left}
     lowest = costs[min(left, key=lambda who: mean("plain", "cost", who))]
