@@ -9,6 +9,8 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
+from sb3_hodgeflow.plant.signals import select
+
 
 class FirstOfVecEnv(gym.Env):
     """Reports the first of the environments. The others are given its actions, and ignored."""
@@ -20,12 +22,12 @@ class FirstOfVecEnv(gym.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:  # Later episodes have already been started by the VecEnv.
             self._env.seed(seed)
-            self._latest = _first(self._env.reset())
+            self._latest = select(self.observation_space, self._env.reset(), 0)
         return self._latest, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observations, rewards, dones, infos = self._env.step(np.array([action] * self._env.num_envs))
-        self._latest, info = _first(observations), infos[0]
+        self._latest, info = select(self.observation_space, observations, 0), infos[0]
         truncated = bool(dones[0] and info.get("TimeLimit.truncated", False))
         observation = info["terminal_observation"] if dones[0] else self._latest
         return observation, rewards[0], dones[0] and not truncated, truncated, info
@@ -46,9 +48,3 @@ def first_of(env: VecEnv, has_policy: bool) -> Iterator[FirstOfVecEnv]:
             stack.callback(layer.envs.__setitem__, 0, layer.envs[0])
             layer.envs[0] = gym.wrappers.TransformObservation(layer.envs[0], deepcopy, None)
         yield FirstOfVecEnv(env)
-
-
-def _first(batch: Any) -> Any:
-    if isinstance(batch, dict):
-        return {key: part[0] for key, part in batch.items()}
-    return tuple(part[0] for part in batch) if isinstance(batch, tuple) else batch[0]

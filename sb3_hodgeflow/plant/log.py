@@ -14,7 +14,7 @@ from sb3_hodgeflow._options import option
 from sb3_hodgeflow._text import printable
 from sb3_hodgeflow.plant.matching import match
 from sb3_hodgeflow.plant.saved import Declaration, write_csv
-from sb3_hodgeflow.plant.signals import Column, Layout, columns_of, sample_time_of
+from sb3_hodgeflow.plant.signals import Column, Layout, columns_of, sample_time_of, select
 from sb3_hodgeflow.plant.steps import Steps
 
 
@@ -109,9 +109,9 @@ class Log:
         observations, actions = layout.unflatten(flat), self._actions_in_space()
         return tuple(
             Episode(
-                _rows(observations, start + run, stop + run + 1),
-                _rows(actions, start, stop),
-                _rows(steps.rewards, start, stop),
+                select(self.observation_space, observations, slice(start + run, stop + run + 1)),
+                None if self.action_space is None else select(self.action_space, actions, slice(start, stop)),
+                None if steps.rewards is None else steps.rewards[start:stop],
                 bool(steps.terminated[run]),
                 bool(steps.from_start[run]),
             )
@@ -227,14 +227,6 @@ class Log:
         for name, text in rows:
             lines += textwrap.wrap(text, 120, initial_indent=f"  {name:<13}", subsequent_indent=" " * 15)
         return "\n".join(map(printable, lines))
-
-
-def _rows(batch: Any, start: int, stop: int) -> Any:
-    if isinstance(batch, dict):
-        return {key: _rows(part, start, stop) for key, part in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(_rows(part, start, stop) for part in batch)
-    return None if batch is None else batch[start:stop]
 
 
 def _described(columns: Sequence[Any], matrix: np.ndarray) -> str:

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -14,7 +14,8 @@ from gymnasium import spaces
 
 from sb3_hodgeflow._options import option
 
-_FLAT = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+#: The spaces whose values are one array.
+FLAT_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 FEW_VALUES = 16
 _FEW_WHOLE_VALUES = 32
 # EnergyPlus puts how often it reports after the unit.
@@ -111,19 +112,28 @@ def listed(columns: Sequence[Column]) -> str:
     return ", ".join(repr(column.title) for column in columns[:30]) + (", ..." if len(columns) > 30 else "")
 
 
-def _leaves(space: spaces.Space, name: str) -> Iterator[tuple[str, tuple[Any, ...], Any]]:
-    """The name, the keys that lead to it, and the space of each array inside ``space``."""
+def leaves(space: spaces.Space, name: str = "") -> Iterator[tuple[str, tuple[Any, ...], Any]]:
+    """The name, the keys that lead to it, and the space of each part of ``space`` that is no ``Dict`` or ``Tuple``."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-            for leaf_name, keys, leaf in _leaves(part, f"{name}[{key}]"):
+            for leaf_name, keys, leaf in leaves(part, f"{name}[{key}]"):
                 yield leaf_name, (key, *keys), leaf
-    elif isinstance(space, _FLAT):
-        yield name, (), space
     else:
-        raise ValueError(
-            f"{name} is a {type(space).__name__} space, which is not supported: "
-            "use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
-        )
+        yield name, (), space
+
+
+def map_leaves(function: Callable[..., Any], space: spaces.Space, *values: Any) -> Any:
+    """Make a value of ``space`` by calling ``function`` with each leaf's space, and that part of each of ``values``."""
+    if isinstance(space, spaces.Dict):
+        return {key: map_leaves(function, part, *(value[key] for value in values)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map_leaves(function, *parts) for parts in zip(space, *values, strict=True))
+    return function(space, *values)
+
+
+def select(space: spaces.Space, batch: Any, index: int | slice) -> Any:
+    """``batch[index]``, for a batch of the values of any space."""
+    return map_leaves(lambda _, part: part[index], space, batch)
 
 
 def _bounds(leaf: Any) -> tuple[Any, Any]:
@@ -138,7 +148,13 @@ class Layout:
     """The columns of a space in a fixed order, with the bounds and the type of each."""
 
     def __init__(self, space: spaces.Space, name: str) -> None:
-        self.space, self.leaves = space, list(_leaves(space, name))
+        self.space, self.leaves = space, list(leaves(space, name))
+        for leaf_name, _, leaf in self.leaves:
+            if not isinstance(leaf, FLAT_SPACES):
+                raise ValueError(
+                    f"{leaf_name} is a {type(leaf).__name__} space, which is not supported: "
+                    "use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
+                )
         self.columns = tuple(
             Column(f"{leaf_name}{list(index) if index else ''}", categorical=not isinstance(leaf, spaces.Box))
             for leaf_name, _, leaf in self.leaves
@@ -169,14 +185,10 @@ class Layout:
 
         def build(space: Any) -> Any:
             nonlocal used
-            if isinstance(space, spaces.Dict):
-                return {key: build(part) for key, part in space.spaces.items()}
-            if isinstance(space, spaces.Tuple):
-                return tuple(build(part) for part in space.spaces)
             start, used = used, used + int(np.prod(space.shape))
             return flat[..., start:used].astype(space.dtype, copy=False).reshape((*flat.shape[:-1], *space.shape))
 
-        return build(self.space)
+        return map_leaves(build, self.space)
 
     def round(self, matrix: np.ndarray) -> None:
         """Round in place to the precision of the space's floats."""

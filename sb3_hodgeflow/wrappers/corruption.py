@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hodgeflow._checks import check_range
+from sb3_hodgeflow.plant.signals import leaves, map_leaves
 
 
 class _Corruption(gym.ObservationWrapper):
@@ -52,7 +53,7 @@ class NoisyObservation(_Corruption, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env, alias_probability: float = 0.1, noise_std: float = 0.0) -> None:
         self.alias_probability = check_range("alias_probability", alias_probability, 0, 1)
         self.noise_std = check_range("noise_std", noise_std, 0, float(np.finfo(np.float32).max))
-        if self.noise_std > 0 and not _has_floats(env.observation_space):
+        if self.noise_std > 0 and not any(_holds_floats(leaf) for *_, leaf in leaves(env.observation_space)):
             raise ValueError(
                 f"noise_std={noise_std} needs floating-point Box observations, got {env.observation_space}: "
                 "leave it at 0, or apply gymnasium.wrappers.DtypeObservation first"
@@ -66,14 +67,10 @@ class NoisyObservation(_Corruption, gym.utils.RecordConstructorArgs):
         aliased = self._earlier is not None and self._generator.random() < self.alias_probability
         shown = self._earlier if aliased else deepcopy(observation)
         self._earlier = deepcopy(observation)
-        return self._add_noise(self.observation_space, shown) if self.noise_std > 0 else shown
+        return map_leaves(self._add_noise, self.observation_space, shown) if self.noise_std > 0 else shown
 
-    def _add_noise(self, space: spaces.Space, value: Any) -> Any:
-        if isinstance(space, spaces.Dict):
-            return {key: self._add_noise(part, value[key]) for key, part in space.items()}
-        if isinstance(space, spaces.Tuple):
-            return tuple(map(self._add_noise, space, value))
-        if isinstance(space, spaces.Box) and _has_floats(space):
+    def _add_noise(self, space: Any, value: Any) -> Any:
+        if _holds_floats(space):
             noisy = value + self._generator.normal(0.0, self.noise_std, space.shape)
             return np.asarray(np.clip(noisy, space.low, space.high), dtype=space.dtype)
         return value
@@ -100,23 +97,15 @@ class StickyObservation(_Corruption, gym.utils.RecordConstructorArgs):
 
     def observation(self, observation: Any) -> Any:
         if self._earlier is not None:
-            observation = self._stick(self.observation_space, self._earlier, observation)
+            observation = map_leaves(self._stick, self.observation_space, self._earlier, observation)
         self._earlier = deepcopy(observation)
         return deepcopy(observation)
 
     def _stick(self, space: spaces.Space, old: Any, new: Any) -> Any:
-        if isinstance(space, spaces.Dict):
-            return {key: self._stick(part, old[key], new[key]) for key, part in space.items()}
-        if isinstance(space, spaces.Tuple):
-            return tuple(map(self._stick, space, old, new))
         if isinstance(new, np.ndarray) and new.shape == space.shape:
             return np.where(self._generator.random(new.shape) < self.probability, old, new)
         return old if self._generator.random() < self.probability else new
 
 
-def _has_floats(space: spaces.Space) -> bool:
-    if isinstance(space, spaces.Dict):
-        return any(map(_has_floats, space.values()))
-    if isinstance(space, spaces.Tuple):
-        return any(map(_has_floats, space))
+def _holds_floats(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and space.low.dtype.kind == "f"

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hodgeflow._checks import check_count, check_range
+from sb3_hodgeflow.plant.signals import FLAT_SPACES, leaves
 
 # Larger changes saturate. It is far above anything real, and keeps the observation space bounded.
 LIMIT = 20.0
@@ -110,21 +111,19 @@ def _flat_box(space: spaces.Space) -> spaces.Box:
 
 def _continuous_components(space: spaces.Space) -> np.ndarray:
     """For each entry of the flattened space, whether it comes from a ``Box``."""
-    if isinstance(space, (spaces.Dict, spaces.Tuple)):
-        parts = space.values() if isinstance(space, spaces.Dict) else space
-        return np.concatenate([_continuous_components(part) for part in parts])
-    return np.full(spaces.flatdim(space), isinstance(space, spaces.Box))
+    return np.concatenate([np.full(spaces.flatdim(leaf), isinstance(leaf, spaces.Box)) for *_, leaf in leaves(space)])
 
 
 def _flat_size(space: spaces.Space) -> int:
     """The length of the flattened space, if it is one that the wrapper takes."""
-    if isinstance(space, (spaces.Dict, spaces.Tuple)):
-        return sum(map(_flat_size, space.values() if isinstance(space, spaces.Dict) else space))
-    if isinstance(space, spaces.Box) and len(space.shape) > 2:
-        raise ValueError(
-            f"ObservationHistory takes vectors, and a Box of shape {space.shape} looks like an image: use "
-            "VecFrameStack, or RecurrentHFPS with CnnLstmPolicy. If it is no image, apply FlattenObservation first"
-        )
-    if not isinstance(space, (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
-        raise ValueError(f"ObservationHistory takes Box and discrete spaces, and Dicts or Tuples of them, got {space}")
+    for *_, leaf in leaves(space):
+        if isinstance(leaf, spaces.Box) and len(leaf.shape) > 2:
+            raise ValueError(
+                f"ObservationHistory takes vectors, and a Box of shape {leaf.shape} looks like an image: use "
+                "VecFrameStack, or RecurrentHFPS with CnnLstmPolicy. If it is no image, apply FlattenObservation first"
+            )
+        if not isinstance(leaf, FLAT_SPACES):
+            raise ValueError(
+                f"ObservationHistory takes Box and discrete spaces, and Dicts or Tuples of them, got {leaf}"
+            )
     return spaces.flatdim(space)
