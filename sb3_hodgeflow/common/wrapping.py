@@ -90,8 +90,7 @@ def describe(env: VecEnv | None) -> Wrapping:
         added, found.own = added + names[:n_added], _changing(names[n_added:])
         if "ActionGrid" in added:
             added.remove("ActionGrid")
-            axes, shape, dtype = (env.get_attr(name, indices=0)[0] for name in ("_axes", "_shape", "_dtype"))
-            found.grid = Grid([axis.tolist() for axis in axes], shape, np.dtype(dtype).name)
+            found.grid = env.get_attr("action_grid", indices=0)[0]
         if (
             "RescaleAction" in added
             and env.action_space == model_actions

@@ -10,16 +10,16 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_hodgeflow._checks import check_count
+from sb3_hodgeflow.plant.signals import FLAT_SPACES, Layout
 from sb3_hodgeflow.runtime.spaces import Actions, Observations
 
 MAX_LEVELS = 10_000
 _NO_BOUND = 1e30  # Environments write the largest float for infinity.
-_LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def check_observation_space(space: spaces.Space) -> None:
     for part in space.values() if isinstance(space, spaces.Dict) else [space]:
-        if not isinstance(part, _LEAVES) or (isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim != 1):
+        if not isinstance(part, FLAT_SPACES) or (isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim != 1):
             raise ValueError(
                 f"Observations must be a Box, Discrete, one-dimensional MultiDiscrete or MultiBinary, or a flat Dict "
                 f"of those, got {space}. Wrap the environment in gymnasium.wrappers.FlattenObservation"
@@ -29,7 +29,7 @@ def check_observation_space(space: spaces.Space) -> None:
 def check_action_space(space: spaces.Space, kinds: tuple[type[spaces.Space], ...], algorithm: str) -> None:
     if not isinstance(space, kinds):
         way_out = "sb3_hodgeflow.wrappers.ActionGrid(env, levels) turns them into Discrete ones"
-        if not isinstance(space, _LEAVES):
+        if not isinstance(space, FLAT_SPACES):
             way_out = "Give the environment one of those with gymnasium.wrappers.TransformAction"
         names = " or ".join(kind.__name__ for kind in kinds)
         raise ValueError(f"{algorithm} needs {names} actions, got {space}. {way_out}")
@@ -68,9 +68,9 @@ def describe_observations(space: spaces.Space, ignored: Sequence[int] = ()) -> O
 
 def describe_actions(space: Any, action_levels: Any = 7) -> Actions:
     """An action space, in the terms of ``runtime``. A Box gets ``action_levels``: one count, or one a dimension."""
-    size, continuous = math.prod(space.shape), isinstance(space, spaces.Box)
+    columns, continuous = Layout(space, "action"), isinstance(space, spaces.Box)
+    low, high, size = columns.low, columns.high, math.prod(space.shape)
     if continuous:
-        low, high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
         counts = [check_count("action_levels", count, 2) for count in np.ravel(action_levels).tolist()]
         if np.abs([low, high]).max() > _NO_BOUND:
             raise ValueError(f"The bounds of {space} are too wide for levels. Declare the actuators' limits as bounds")
@@ -86,11 +86,8 @@ def describe_actions(space: Any, action_levels: Any = 7) -> Actions:
                 f"The bounds of {space} are too close together, for their size, to tell its levels apart. "
                 "Use gymnasium.wrappers.RescaleAction(env, -1, 1)"
             )
-    elif isinstance(space, spaces.MultiBinary):
-        low, high, levels = np.zeros(size), np.ones(size), np.full(size, 2)
     else:
-        levels, low = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec), np.ravel(space.start)
-        high = low + levels - 1
+        levels = high - low + 1
     return Actions(low.tolist(), high.tolist(), levels.astype(int).tolist(), continuous, space.shape, space.dtype.name)
 
 
