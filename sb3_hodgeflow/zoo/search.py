@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
-from sb3_hodgeflow.zoo import search_actor_critic
 
 Settings = dict[str, Any]
 
@@ -74,6 +73,22 @@ def _hfps_lstm(trial: Any) -> None:
     _potential(trial)
 
 
+def _hodge_ac(trial: Any) -> None:
+    trial.suggest_float("one_minus_gamma", 5e-3, 0.1, log=True)
+    trial.suggest_float("learning_rate", 3e-4, 1e-2, log=True)
+    trial.suggest_float("actor_learning_rate", 5e-5, 3e-3, log=True)
+    trial.suggest_float("ent_coef", 3e-3, 0.3, log=True)
+    trial.suggest_float("importance_clip", 1.0, 10.0, log=True)
+    trial.suggest_categorical("n_steps", [1, 3, 5])
+    trial.suggest_categorical("buffer_size", [2_000, 10_000, 50_000])
+    trial.suggest_categorical("batch_size", [64, 128, 256])
+    trial.suggest_categorical("train_freq", [2, 4, 8, 16])
+    trial.suggest_categorical("width", [64, 128])
+    trial.suggest_float("topo_weight", 0.0, 1.0)
+    trial.suggest_float("gate_power", 0.0, 3.0)
+    trial.suggest_categorical("differential", list(DIFFERENTIALS))
+
+
 def _convert(params: Settings) -> Settings:
     settings = dict(params)
     settings["gamma"] = 1 - settings.pop("one_minus_gamma")
@@ -84,7 +99,7 @@ def _convert(params: Settings) -> Settings:
 
 
 SPACES = {
-    "hodge_ac": SearchSpace(search_actor_critic.suggest, search_actor_critic.convert),
+    "hodge_ac": SearchSpace(_hodge_ac, _convert),
     "hfps": SearchSpace(_hfps, _convert),
     "hfps_auto": SearchSpace(_hfps_auto, dict),
     "hfps_lstm": SearchSpace(_hfps_lstm, _convert),
