@@ -12,6 +12,11 @@ def printable(text: object, longest: int | None = None) -> str:
     return line if longest is None or len(line) <= longest else line[: longest - 1] + "…"
 
 
+def counted(number: int, noun: str) -> str:
+    """``1 step`` or ``2,000 steps``."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def cell(text: str) -> str:
     """For a CSV file: an apostrophe goes before whatever a spreadsheet would take for a formula."""
     return "'" + text if re.match(r"[-+=@\s]", text) else text

@@ -7,11 +7,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sb3_hodgeflow._options import option, role_option
+from sb3_hodgeflow._text import counted
 from sb3_hodgeflow.diagnostics._delays import find_delays
 from sb3_hodgeflow.diagnostics._encoding import encode
 from sb3_hodgeflow.diagnostics._estimate import MAX_ROWS, score
 from sb3_hodgeflow.diagnostics._power import blind_spot, follows_observations
-from sb3_hodgeflow.diagnostics._report import Delay, Report, steps
+from sb3_hodgeflow.diagnostics._report import Delay, Report
 from sb3_hodgeflow.diagnostics._verdict import MIN_STEPS, MIN_STEPS_FOR_MARKOV, conclude
 from sb3_hodgeflow.plant import Log
 
@@ -88,7 +89,7 @@ def _with_feedback(report: Report, controlled: list[str]) -> Report:
 
 def _with_delays(report: Report, delays: tuple[Delay, ...]) -> Report:
     sentences = [
-        f"The input {delay.action} acts on {delay.signal} after a delay of {steps(delay.steps)}."
+        f"The input {delay.action} acts on {delay.signal} after a delay of {counted(delay.steps, 'step')}."
         for delay in delays[:3]
     ]
     return replace(report, delays=delays, reason=" ".join([report.reason, *sentences]))

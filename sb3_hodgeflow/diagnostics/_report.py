@@ -7,6 +7,7 @@ from typing import Any, Literal
 from rich.console import RenderableType
 
 from sb3_hodgeflow._files import atomic_write
+from sb3_hodgeflow._text import counted
 from sb3_hodgeflow.diagnostics._terminal import plain_summary, summary
 
 FORMAT_VERSION = 1
@@ -88,14 +89,16 @@ class Report:
 
     def facts(self) -> list[tuple[str, str]]:
         """The headline figures, as (label, text)."""
-        episodes = f"{self.n_episodes:,} episode{'' if self.n_episodes == 1 else 's'}"
+        episodes = counted(self.n_episodes, "episode")
         rows = [("Source", self.source), ("Data", f"{self.n_steps:,} steps in {episodes}, seed {self.seed}")]
         if self.signals:
             low, high = self.interval
             rows.append(("Memory share", f"{self.memory_share:.3f} (95% interval {low:.3f} to {high:.3f})"))
         if self.verdict == "non-markov":
-            rows.append(("History", "more than " * self.recurrent + steps(self.history)))
-        rows += [("Delay", f"{delay.action} to {delay.signal}: {steps(delay.steps)}") for delay in self.delays]
+            rows.append(("History", "more than " * self.recurrent + counted(self.history, "step")))
+        rows += [
+            ("Delay", f"{delay.action} to {delay.signal}: {counted(delay.steps, 'step')}") for delay in self.delays
+        ]
         if self.td_split:
             rows.append(("TD error", ", ".join(f"{self.td_split[key]:.1%} {part}" for key, part in _TD_PARTS.items())))
         return rows
@@ -113,7 +116,3 @@ class Report:
 
     def __str__(self) -> str:
         return plain_summary(self)
-
-
-def steps(count: int) -> str:
-    return f"{count} step{'' if count == 1 else 's'}"

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hodgeflow._options import option
-from sb3_hodgeflow._text import printable
+from sb3_hodgeflow._text import counted, printable
 from sb3_hodgeflow.plant.matching import match
 from sb3_hodgeflow.plant.saved import Declaration, write_csv
 from sb3_hodgeflow.plant.signals import Column, Layout, columns_of, sample_time_of, select
@@ -211,7 +211,7 @@ class Log:
     def __repr__(self) -> str:
         steps, n_runs = self.steps, len(self.steps.terminated)
         every = f" of {self.sample_time:g} s" if self.sample_time else ""
-        heading = f"Log of {self.source}: {len(self):,} steps{every} in {n_runs:,} episode{'s' * (n_runs > 1)}"
+        heading = f"Log of {self.source}: {len(self):,} steps{every} in {counted(n_runs, 'episode')}"
         if cut := np.count_nonzero(~steps.from_start):
             heading += f", {cut:,} of which begin after a gap"
         shown = {

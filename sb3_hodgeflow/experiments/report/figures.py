@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from sb3_hodgeflow._text import counted
 from sb3_hodgeflow.experiments.report.measures import Measures
 from sb3_hodgeflow.pages import plot_text, png, tidy
 
@@ -144,7 +145,7 @@ def _aggregate(measures: Measures, styles: Styles) -> bytes:
         axes, tasks = figure.add_subplot(grid[index, 0]), group["tasks"].iloc[0]
         _intervals(axes, group, styles, "algo", "iqm", "low", "high")
         axes.set_xlim(-0.03, 1.03)
-        _style(axes, f"Interquartile mean, {tasks} task{'s' * int(tasks > 1)}", "0 is the worst run, 1 the best", "")
+        _style(axes, f"Interquartile mean, {counted(tasks, 'task')}", "0 is the worst run, 1 the best", "")
     axes = figure.add_subplot(grid[:, 1])
     _intervals(axes, improvement, styles, "other", "probability", "low", "high")
     axes.axvline(0.5, color="0.4", linestyle=":")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from sb3_hodgeflow._text import counted
 from sb3_hodgeflow.experiments.comparison.store import Results
 from sb3_hodgeflow.experiments.report.measures import BETTER, BORDERLINE, ENDS_EARLY, NOISE, TOO_FEW, Measures
 from sb3_hodgeflow.experiments.report.tables import mean_and_spread, signed_difference
@@ -29,7 +30,7 @@ def headlines(measures: Measures) -> dict[str, str]:
         top = agents.loc[agents["final_mean"].idxmax()]
         score = mean_and_spread(top["final_mean"], top["final_std"])
         if not top["controller"]:
-            score += f" over {_count(top['seeds'], 'seed')}"
+            score += f" over {counted(top['seeds'], 'seed')}"
         tied = agents[agents["final_mean"] == top["final_mean"]]["algo"]
         if len(agents) == 1:
             opening = f"{top['algo']} has a final return of {score}. No other agent has a finished run here."
@@ -99,7 +100,3 @@ def library_versions(results: Results) -> dict[str, Counter[str]]:
 def _listed(names: Iterable[str]) -> str:
     *first, last = names
     return f"{', '.join(first)} and {last}" if first else last
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

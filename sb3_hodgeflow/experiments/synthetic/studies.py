@@ -35,11 +35,9 @@ def run_studies(seeds: range, steps: int, on_run: Callable[[], object] = lambda:
     return pd.DataFrame(rows, columns=["study", "seed", "curve", "step", "value"])
 
 
-def ring_graph(ring: RingEnv, weights: np.ndarray | None = None) -> TransitionGraph:
+def ring_graph(ring: RingEnv) -> TransitionGraph:
     """Return the ring's edges, in the order of ``ring.rewards.ravel()``."""
-    return TransitionGraph(
-        np.arange(ring.n_states).repeat(2), ring.next_states.ravel(), weights=weights, gamma=ring.gamma
-    )
+    return TransitionGraph(np.arange(ring.n_states).repeat(2), ring.next_states.ravel(), gamma=ring.gamma)
 
 
 def ring_study(perturbation: float, seed: int, steps: int) -> Iterator[Point]:

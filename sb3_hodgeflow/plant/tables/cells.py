@@ -194,9 +194,8 @@ class Cells:
 
     def identifiers(self) -> np.ndarray:
         """A number for each distinct value, NaN where there is none."""
-        return self.numbers if self.is_numeric and not self.has_word.any() else self._any_as_label()
-
-    def _any_as_label(self) -> np.ndarray:
+        if self.is_numeric and not self.has_word.any():
+            return self.numbers
         as_labels = replace(self, is_categorical=True)
         return np.where(self.has_number | ~self.words_matching(_FAULT), as_labels.labels()[0], np.nan)
 

@@ -92,7 +92,7 @@ def _values(table: Table, name: str, role: str, declared: Column | None) -> Valu
         other_mark = {".": ",", ",": r"\."}[table.decimal]
         if (bad := cells.words_matching(rf"[-+−]?[\d.,]*{other_mark}[\d.,]*\d(e[-+]?\d+)?")).any():
             table.refuse(cells, bad, f"expected {table.decimal!r} as decimal mark. Set it with {option('decimal')}")
-    if cells.is_dated or cells.holds_dates:
+    if cells.holds_dates:
         return column, cells.times()
     if cells.is_numeric or (role == "reward" and cells.has_number.any()):
         is_measured = role == "observation" and declared is None
