@@ -12,7 +12,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_hodgeflow._checks import check_choice, check_count, check_range
-from sb3_hodgeflow.diagnostics._td import borrowed, has_td_error, td_error
+from sb3_hodgeflow.diagnostics._td import Discounting, borrowed, has_td_error, td_error
 from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
 from sb3_hodgeflow.learning.buffers import Transitions
 from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
@@ -147,10 +147,8 @@ class ResidualCallback(BaseCallback):
         return as_transitions(model.replay_buffer.sample(self._batch_size, env=model._vec_normalize_env), model.gamma)
 
     def _update(self, batch: Transitions) -> None:
-        discounts = batch.discounts * (1 - batch.terminated)
-        error = td_error(
-            self.model, batch.observations, batch.actions, batch.rewards, batch.next_observations, discounts
-        )
+        model, discounts = cast(Discounting, self.model), batch.discounts * (1 - batch.terminated)
+        error = td_error(model, batch.observations, batch.actions, batch.rewards, batch.next_observations, discounts)
         _, statistics = self.gate(error, batch.observations, batch.next_observations, batch.discounts, batch.terminated)
         for tag, value in statistics.tags().items():
             self.logger.record_mean(tag, float(value))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_hodgeflow.diagnostics._environment import refuse_pictures
 from sb3_hodgeflow.diagnostics._td import borrowed, has_td_error, td_error
@@ -18,7 +19,7 @@ from sb3_hodgeflow.plant.steps import Steps, starts_after
 _CHUNK = 4096
 
 
-def read_replay_buffer(model: Any, seed: int) -> tuple[Log, np.ndarray | None]:
+def read_replay_buffer(model: OffPolicyAlgorithm, seed: int) -> tuple[Log, np.ndarray | None]:
     """The buffer, oldest first and one environment after another, and the model's TD errors if it has any."""
     name, buffer = type(model).__name__, getattr(model, "replay_buffer", None)
     if buffer is None:
@@ -69,7 +70,13 @@ def read_replay_buffer(model: Any, seed: int) -> tuple[Log, np.ndarray | None]:
 
 
 def _td_errors(
-    model: Any, before: Any, actions: np.ndarray, rewards: np.ndarray, after: Any, terminated: np.ndarray, seed: int
+    model: OffPolicyAlgorithm,
+    before: Any,
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    after: Any,
+    terminated: np.ndarray,
+    seed: int,
 ) -> np.ndarray:
     if (normalizer := model.get_vec_normalize_env()) is not None:
         before, after = normalizer.normalize_obs(before), normalizer.normalize_obs(after)

@@ -2,17 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_hodgeflow.learning.networks import best_levels, value_of
+from sb3_hodgeflow.learning.policies import QPolicy
 from sb3_hodgeflow.learning.spaces import describe_actions, map_observations
 from sb3_hodgeflow.plant.playing import own_generators
 
 
+class Discounting(Protocol):
+    """An on-policy or an off-policy model. What its policy holds depends on the algorithm."""
+
+    policy: Any
+    gamma: float
+    action_space: spaces.Space
+
+
 @contextmanager
-def borrowed(model: Any, seed: int) -> Iterator[None]:
+def borrowed(model: BaseAlgorithm, seed: int) -> Iterator[None]:
     """Put the model in eval mode and seed the global generators. All is restored afterwards."""
     with own_generators(seed), ExitStack() as stack:
         if model.device.type == "cuda":
@@ -25,7 +36,7 @@ def borrowed(model: Any, seed: int) -> Iterator[None]:
         yield
 
 
-def has_td_error(model: Any) -> bool:
+def has_td_error(model: BaseAlgorithm) -> bool:
     """Whether the model has a value function that ``td_error`` knows, which reads one observation."""
     policy = model.policy
     recurrent = any(isinstance(module, th.nn.RNNBase | th.nn.RNNCellBase) for module in policy.modules())
@@ -37,7 +48,7 @@ def has_td_error(model: Any) -> bool:
 
 @th.no_grad()
 def td_error(
-    model: Any, observations: Any, actions: th.Tensor, rewards: th.Tensor, following: Any, discounts: th.Tensor
+    model: Discounting, observations: Any, actions: th.Tensor, rewards: th.Tensor, following: Any, discounts: th.Tensor
 ) -> th.Tensor:
     """The target that the algorithm learns from, minus its value, with shape (n,).
 
@@ -57,13 +68,15 @@ def td_error(
     return rewards + discounts * next_value.flatten() - value.flatten()
 
 
-def _inputs(policy: Any, observations: Any, n: int) -> th.Tensor:
+def _inputs(policy: QPolicy, observations: Any, n: int) -> th.Tensor:
     seen = policy.inputs.observations
     rows = seen.flatten(map_observations(lambda part: part.cpu().numpy(), observations), n)
     return th.as_tensor(policy.inputs.scale(seen.encode(rows)), device=policy.device)
 
 
-def _action_values(model: Any, observations: Any, actions: th.Tensor, following: Any) -> tuple[th.Tensor, th.Tensor]:
+def _action_values(
+    model: Discounting, observations: Any, actions: th.Tensor, following: Any
+) -> tuple[th.Tensor, th.Tensor]:
     def q_values(suffix: str, inputs: Any) -> th.Tensor:
         if hasattr(model.policy, "quantile_net"):  # QR-DQN
             return getattr(model.policy, f"quantile_net{suffix}")(inputs).mean(dim=1)

@@ -16,6 +16,7 @@ from sb3_hodgeflow.learning.optimization import GuardedSteps
 from sb3_hodgeflow.learning.potential import QStatistics
 from sb3_hodgeflow.learning.spaces import map_observations, to_device
 from sb3_hodgeflow.recurrent.buffer import SequenceBuffer, Sequences, Steps
+from sb3_hodgeflow.recurrent.networks import RecurrentQNetwork
 from sb3_hodgeflow.recurrent.policies import CnnLstmPolicy, MlpLstmPolicy, MultiInputLstmPolicy
 from sb3_hodgeflow.recurrent.rescaling import squash, unsquash
 
@@ -158,7 +159,7 @@ class RecurrentQLearner(QLearner):
             self.replay_buffer.update_priorities(batch, td_error.cpu().numpy())
         return QStatistics(0.5 * rms(effective) ** 2, statistics)
 
-    def _summarise(self, network: Any, batch: Sequences) -> th.Tensor:
+    def _summarise(self, network: RecurrentQNetwork, batch: Sequences) -> th.Tensor:
         return network.summarise(batch.steps, network.burn_in(batch.burn_in, tuple(batch.states)))
 
     def _to_tensors(self, batch: Sequences) -> Sequences:
