@@ -196,8 +196,8 @@ def test_td_error_of_a_model_that_normalises_is_the_one_that_it_learns_from():
     experience.prepare(model.gamma, 1)
     batch = model.learner.as_tensors(experience.read(np.arange(300), model.gamma, 1))
     with th.no_grad():
-        value = model.q_net(batch.observations).gather(1, batch.actions).flatten()
-        target = batch.rewards + model.gamma * model.q_net_target(batch.next_observations).amax(dim=1)
+        value = model.policy.q_net(batch.observations).gather(1, batch.actions).flatten()
+        target = batch.rewards + model.gamma * model.policy.q_net_target(batch.next_observations).amax(dim=1)
     assert abs(batch.rewards.mean()) < 0.01  # Pendulum pays about −6.
     np.testing.assert_allclose(read_replay_buffer(model, 0)[1], target - value, atol=1e-5)
 
