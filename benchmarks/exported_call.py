@@ -59,20 +59,28 @@ def model_of(env_id: str, kind: str) -> HFPS:
     settings = {"memory": Memory(4, (8, 64), True), "normalize": True, "policy_kwargs": network, "seed": 0}
     model = (HFPS if kind == "levels" else OfMoves)("MlpPolicy", env_id, **settings, exploration_fraction=1.0)
     model.learning_starts = CALLS
-    if not isinstance(model.learn(CALLS), OfMoves):
-        return model
-    moves = Moves(
-        np.array([[0.1, -0.1, 0]]), 300.0, np.array([100.0]), 300.0, np.zeros(1), np.array([100.0]), (1,), "f4"
-    )
-    if kind == "linear":
-        moves = replace(moves, sharpness=0.0, curve=0.0, direct=True)
-    inputs = moves.inputs(model.policy.inputs.observations, Memory(12) if kind == "linear" else model.policy.memory)
-    inputs.standardise(np.r_[318, 318, np.zeros(inputs.width - 2)], np.full(inputs.width, 0.1))
-    sizes, rng = [inputs.width, 1] if kind == "linear" else [inputs.width, 64, 64, 8], np.random.default_rng(0)
-    weights = [rng.normal(0, 0.01, shape).astype(np.float32) for shape in zip(sizes[1:], sizes, strict=False)]
-    biases, deep = [np.zeros(size, np.float32) for size in sizes[1:]], kind != "linear"
-    model.given = Agent(inputs, Network(weights, biases, ["relu"] * 2 * deep, deep, deep), moves, None, np.array([5.0]))
+    inputs = model.learn(CALLS).policy.inputs
+    inputs.standardise(np.full(inputs.width, 0.1), np.full(inputs.width, 0.01))  # It reads every feature.
+    if isinstance(model, OfMoves):
+        model.given = agent_of_moves(model, linear=kind == "linear")
     return model
+
+
+def agent_of_moves(model: HFPS, linear: bool) -> Agent:
+    errors, bounds = np.array([[0.1, -0.1, 0]]), (np.zeros(1), np.array([100.0]))
+    moves, seen = Moves(errors, 300.0, bounds[1], 300.0, *bounds, (1,), "float32"), model.policy.inputs.observations
+    if linear:  # It reads the error, and the past changes and moves. Four ReLUs lower its gains within the noise.
+        moves = replace(moves, sharpness=0.0, curve=0.0, direct=True)
+        inputs, sizes = moves.inputs(seen, Memory(12, (4, 2))), [4, 1]
+        inputs.factor[:] = [0, 0, 1, 0, *[0.1, 0.1, 0, 0, 1] * 14]
+    else:
+        inputs, sizes = moves.inputs(seen, model.policy.memory), [64, 64, 8]
+        inputs.standardise(np.r_[318, 318, np.zeros(inputs.width - 2)], np.full(inputs.width, 0.1))
+    rng, shapes = np.random.default_rng(0), zip(sizes, [inputs.width, *sizes], strict=False)
+    weights = [rng.normal(0, 0.01, shape).astype(np.float32) for shape in shapes]
+    biases = [np.zeros(size, np.float32) for size in sizes]
+    network = Network(weights, biases, ["relu"] * (len(sizes) - 1), not linear, not linear)
+    return Agent(inputs, network, moves, max_move=np.array([5.0]))
 
 
 def run(command: str, folder: Path, given: bytes = b"") -> str:

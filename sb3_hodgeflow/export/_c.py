@@ -12,7 +12,7 @@ from sb3_hodgeflow.export._check import chose_in_a_tie, episodes, tolerance
 from sb3_hodgeflow.export._header import header
 from sb3_hodgeflow.export.interface import Interface, Trained
 from sb3_hodgeflow.plant.signals import Layout
-from sb3_hodgeflow.runtime import Agent, Network, NumpyController
+from sb3_hodgeflow.runtime import Agent, NumpyController
 from sb3_hodgeflow.runtime.agent import EASING_STEPS
 from sb3_hodgeflow.runtime.network import LAYER_NORM_EPSILON
 from sb3_hodgeflow.runtime.plant import Grid, Rescale
@@ -81,8 +81,7 @@ def build(trained: Trained, agent: Agent, stem: str) -> list[bytes]:
         "centre": centre,
         "start": None if agent.start is None else _about(centre, agent.start),
         "errors": _about(centre, moves.errors) if moves is not None and len(moves.errors) else None,
-        "scales": _scales(inputs.mean, inputs.factor, inputs.limit) if _is_scaled(agent) else None,
-        "layers": _layers(agent.network),
+        **_network(agent),
         "layer_norm_epsilon": LAYER_NORM_EPSILON if agent.network.layer_norm else None,
         "values": np.concatenate([values[:count, i] for i, count in enumerate(choices.levels)]),
         "vectors": _vectors(trained, agent),
@@ -148,11 +147,6 @@ def _ranges(known: Signals, columns: Columns | None) -> np.ndarray:
     return np.column_stack((floor, ceiling, known.coded_below, *known.covered, is_symbol))
 
 
-def _is_scaled(agent: Agent) -> bool:
-    inputs = agent.inputs
-    return bool(inputs.mean.any() or (inputs.factor != 1).any() or np.isfinite(inputs.limit).any())
-
-
 def _scales(mean: np.ndarray, factor: np.ndarray, limit: np.ndarray) -> list[Any]:
     """The rows of the templates' ``scale``. The mean is two floats, so that a large offset costs no precision."""
     single = mean.astype(np.float32)
@@ -164,12 +158,22 @@ def _about(centre: np.ndarray, table: np.ndarray) -> np.ndarray:
     return np.column_stack((table[:, :-1], table[:, :-1] @ centre + table[:, -1]))
 
 
-def _layers(network: Network) -> list[dict[str, Any]]:
-    """The weights have a row for each input, so that the loop over the outputs can be vectorised."""
+def _network(agent: Agent) -> dict[str, Any]:
+    """The features that the network uses, their scaling, and its layers, in as little memory as they allow."""
+    inputs, network = agent.inputs, agent.network
+    used = np.flatnonzero(inputs.factor) if inputs.factor.any() else np.arange(inputs.width)
+    mean, factor, limit = inputs.mean[used], inputs.factor[used], inputs.limit[used]
     weights, biases, skipped = list(network.weights), list(network.biases), int(network.dueling)
+    only_factors = not mean.any() and np.isinf(limit).all()  # Then the first layer can hold them.
+    weights[0] = weights[0][:, used] * (factor if only_factors else 1.0)
     weights[-1], biases[-1] = weights[-1][skipped:], biases[-1][skipped:]
     layers = zip(weights, biases, [*network.activations, None], strict=True)
-    return [{"weights": weight.T, "biases": bias, "activation": activation} for weight, bias, activation in layers]
+    return {
+        "used": used,
+        "scales": None if only_factors else _scales(mean, factor, limit),
+        # With a row of weights for each input, the loop over the outputs can be vectorised.
+        "layers": [{"weights": weight.T, "biases": bias, "activation": kind} for weight, bias, kind in layers],
+    }
 
 
 def _vectors(trained: Trained, agent: Agent) -> list[dict[str, Any]]:

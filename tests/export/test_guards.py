@@ -9,10 +9,11 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sb3_hodgeflow import HFPS, Memory
+from sb3_hodgeflow.export._seal import refuse_to_overwrite
 from sb3_hodgeflow.learning.spaces import describe_observations
 from sb3_hodgeflow.runtime import Agent, Moves, Network
 from tests.export.runners import BAD_READING, OK, OUTSIDE, InOnnx, build, compiled, exported
@@ -50,8 +51,10 @@ def agent_of(kind, model):
         inputs.standardise(np.r_[318, 318, 0, 50, np.zeros(15)], np.r_[0.1, 0.1, 0.3, 0.03, np.ones(15)])
         return Agent(inputs, random_network(inputs.width, 8, 8, 8), moves)
     moves, weights = replace(moves, sharpness=0.0, curve=0.0, direct=True), np.zeros((1, 14), np.float32)
-    weights[0, [2, 6, 8]] = -0.03, -0.4, -0.1  # The error, its last change, and the last move.
-    return Agent(moves.inputs(seen, Memory(2)), Network([weights], [np.zeros(1, np.float32)], [], False, False), moves)
+    weights[0, [2, 6, 8]] = -0.015, -0.2, -0.05  # The error, its last change, and the last move.
+    inputs = moves.inputs(seen, Memory(2))
+    inputs.factor[:] = 2 * (weights[0] != 0)
+    return Agent(inputs, Network([weights], [np.zeros(1, np.float32)], [], False, False), moves)
 
 
 @pytest.fixture(scope="module")
@@ -67,8 +70,7 @@ def exports(request, trained, tmp_path_factory):
     if request.param == "levels":
         trained.given.inputs.standardise(np.r_[318, 318, np.zeros(9), 318, 318], np.full(13, 0.3))
     trained.given = replace(trained.given, max_move=np.array([MAX_MOVE]))
-    for _ in range(1 + (request.param == "linear")):  # An unchanged export is overwritten.
-        trained.export(folder / "controller.onnx", verdict="Better than the PI.")
+    trained.export(folder / "controller.onnx", verdict="Better than the PI.")
     return SimpleNamespace(
         kind=request.param,
         folder=folder,
@@ -158,6 +160,7 @@ ANY = st.one_of(st.floats(280, 360, width=32), st.floats(-3000, 3000, width=32),
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
+@example([(280.0, 280.0, float(np.float32(position))) for position in np.linspace(0, 3, 30)])
 @given(st.lists(st.tuples(ANY, ANY, st.none() | st.floats(0, 100, width=32)), min_size=5, max_size=30))
 def test_whatever_the_input_actions_keep_to_their_bounds_and_max_move(exports, calls):
     for controller in fresh(exports, "python", "c", "onnx"):
@@ -181,6 +184,7 @@ def test_every_header_says_what_it_was_trained_for(exports):
         facts = ("Sample time: 10 s", "set point [K]: trained on 3", "at most 2.3 a step", "Objective", "than the PI.")
         assert all(fact in text for fact in facts)
     onnx.checker.check_model(graph)
+    refuse_to_overwrite(exports.folder / "controller.onnx")  # It is known for an unchanged export.
     assert graph.ir_version == 8  # That of opset 18.
 
 
