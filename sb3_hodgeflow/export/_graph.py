@@ -171,7 +171,7 @@ def _asinh(values: th.Tensor) -> th.Tensor:
 
 def _encode(rows: th.Tensor, columns: Columns) -> th.Tensor:
     if columns.numeric.all():
-        return rows
+        return rows if columns.width == len(columns.symbols) else rows[:, th.tensor(columns.kept)]
     spread = rows[:, th.tensor(columns.source)]
     return th.where(th.tensor(columns.numeric), spread, (spread == th.tensor(columns.symbol)).double())
 

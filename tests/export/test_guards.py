@@ -47,8 +47,8 @@ def agent_of(kind, model):
     seen = describe_observations(model.observation_space)
     moves = Moves([[0.1, -0.1, 0]], 300.0, [100.0], 300.0, [0.0], [100.0], (1,), "float32")
     if kind == "moves":
-        inputs = moves.inputs(seen, Memory(2, (8,)))
-        inputs.standardise(np.r_[318, 318, 0, 50, np.zeros(15)], np.r_[0.1, 0.1, 0.3, 0.03, np.ones(15)])
+        inputs = moves.inputs(replace(seen, ignored=[1]), Memory(2, (8,)))
+        inputs.standardise(np.r_[318, 0, 50, np.zeros(12)], np.r_[0.1, 0.3, 0.03, np.ones(12)])
         return Agent(inputs, random_network(inputs.width, 8, 8, 8), moves)
     moves, weights = replace(moves, sharpness=0.0, curve=0.0, direct=True), np.zeros((1, 14), np.float32)
     weights[0, [2, 6, 8]] = -0.015, -0.2, -0.05  # The error, its last change, and the last move.
