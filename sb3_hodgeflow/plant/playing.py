@@ -63,7 +63,6 @@ def play(
     seeds: Iterable[int | None],
     n_steps: int | None = None,
     override: Override | None = None,
-    on_step: Callable[[], object] = lambda: None,
 ) -> Steps:
     """Play an episode for each seed, and stop early after ``n_steps`` in all. Values are flat, as in ``Layout``."""
     act, seen = as_controller(controller), Layout(env.observation_space, "obs")
@@ -79,7 +78,6 @@ def play(
             actions.append(move.action)
             rewards.append(move.reward)
             row = seen.flatten(move.following)
-            on_step()
         final.append(row)
         terminated.append(move.terminated)
         if len(rewards) == n_steps:
