@@ -43,6 +43,8 @@ _NOT_CHOICES |= {"objective", "warm_up"}
 _MONITOR_INTERVAL = 16
 # The window is sized on at least this many steps. In a shorter run, one learner without memory learns alone.
 _FEWEST_STEPS = 1000
+# The run that exploration is timed for when the first call is too short to say.
+_USUAL_RUN = 30_000
 # The dither on a controller that gathers the first steps, as a share of the action's span.
 _DITHER = 0.05
 # The run that a model from a log is set up for.
@@ -295,6 +297,11 @@ class AutoHFPS(HFPS):
             return super()._update_current_progress_remaining(race.umpire.steps, practice)
         # Each run lowers the rate anew. Over the total, the rate of a short further run would be almost zero.
         super()._update_current_progress_remaining(num_timesteps - self._run_start, total_timesteps - self._run_start)
+
+    def _plan_exploration(self, steps: int) -> int:
+        """A call that ends before the race is entered starts a longer run, which could not make up for exploration."""
+        starts_a_loop = 0 < steps <= _FEWEST_STEPS and "exploration_fraction" not in self._given
+        return super()._plan_exploration(_USUAL_RUN if starts_a_loop else steps)
 
     def _set_for_the_run(self, total_timesteps: int) -> None:
         frequency, unit = self.train_freq  # type: ignore[misc]

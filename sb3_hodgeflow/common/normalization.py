@@ -58,8 +58,8 @@ def warn_if_statistics_are_lost(normalizer: VecNormalize | None) -> None:
 
 def detached(normalizer: VecNormalize) -> VecNormalize:
     """A copy without an environment. Unlike one that SB3 has unpickled, it can be saved again."""
-    copy, bound = object.__new__(type(normalizer)), {"venv": None, "class_attributes": {}, "returns": None}
-    vars(copy).update(deepcopy(vars(normalizer) | bound))
+    copy = object.__new__(type(normalizer))
+    vars(copy).update(deepcopy(vars(normalizer) | {"venv": None, "class_attributes": {}, "returns": None}))
     return copy
 
 

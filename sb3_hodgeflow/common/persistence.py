@@ -186,7 +186,7 @@ class StoredAlgorithm(OffPolicyAlgorithm):
         elif isinstance(own_env, VecEnv):  # From `save(include=["env"])`. An ID there could name a module to import.
             env = own_env
 
-        model = cls(policy=saved["policy_class"], env=env, device=device, _init_setup_model=False)  # type: ignore[call-arg]
+        model = cls(policy=saved["policy_class"], env=env, device=device, _init_setup_model=False)  # type: ignore[call-arg, arg-type]
         for name, value in (saved | kwargs).items():
             setattr(model, name, value)
         model._kept_normalizer = normalizer and normalization.detached(normalizer)

@@ -158,7 +158,7 @@ class QLearner(ReplayAlgorithm):
         warm_up, fraction = self.learning_starts, self.exploration_fraction
         if not 0 < fraction * steps < warm_up:
             return steps
-        end = _EXPLORED_WARM_UPS * warm_up
+        end: float = _EXPLORED_WARM_UPS * warm_up
         if steps > warm_up:  # Otherwise nothing is learned yet, so this is the first of several calls.
             end = min(end, (warm_up + steps) / 2)
         return round(end / fraction)

@@ -304,7 +304,14 @@ class HFPS(QLearner):
         """Start again with ``normalize``, and repeat the ``n_updates`` so far, if that is allowed."""
         if self.policy.normalize:
             return
-        if not self._may_normalize():
+        impossible = self.policy.inputs is None or not isinstance(self.replay_buffer, TransitionBuffer)
+        if impossible and self.normalize is None and not (self._n_updates or n_updates):
+            self._scale_checked = False
+            raise ValueError(
+                f"{problem}, and with images or another replay buffer the model cannot scale by itself. Put the "
+                "environment under VecNormalize, or pass normalize=False to train on the values as they are"
+            )
+        if impossible or not self._may_normalize():
             self._scale_warned = True
             warnings.warn(f"{problem}. {_FIX}", stacklevel=2)
             return
@@ -324,7 +331,7 @@ class HFPS(QLearner):
             self.policy_class in self.policy_aliases.values() and "features_extractor_class" not in self.policy_kwargs
         )
         saw_all = type(buffer) is TransitionBuffer and 2 * buffer.n_added * self.n_envs >= self._age
-        return free and plain and saw_all and self.policy.inputs is not None
+        return free and plain and saw_all
 
     def _set_normalize(self, normalize: bool) -> None:
         self.normalize = normalize

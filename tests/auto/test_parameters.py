@@ -51,3 +51,9 @@ def test_the_advice_for_images_runs(in_a_dict):
     with pytest.raises(ValueError, match="does not take images") as error:
         AutoHFPS("MlpPolicy", env)
     assert eval(str(error.value).partition("Use ")[2], {"HFPS": HFPS, "env": env}).learn(4).num_timesteps == 4
+
+
+@pytest.mark.parametrize(("first_call", "rate"), [(100, 1 - 0.98 * 50 / 6000), (2000, 1 - 0.98 * 50 / 400)])
+def test_a_short_first_call_does_not_use_up_the_exploration(first_call, rate):
+    model = new()
+    assert model.learn(first_call, lambda *_: model.num_timesteps < 50).exploration_rate == pytest.approx(rate)

@@ -1,10 +1,11 @@
-"""`normalize`, and the warnings that a model gives without it."""
+"""`normalize`, and how a model turns it on by itself."""
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -148,6 +149,11 @@ def test_weights_that_were_given_are_not_thrown_away_for_the_units():
     with pytest.warns(UserWarning, match="normalize=True"):
         model.learn(20)
     assert_same(model.policy.state_dict(), given["policy"])
+
+
+def test_where_it_cannot_scale_it_refuses_with_the_way_out():
+    with pytest.raises(ValueError, match=r"rewards are about.*VecNormalize, or pass normalize=False"):
+        make("HFPS", in_units(pay=1e4), replay_buffer_class=ReplayBuffer).learn(20)
 
 
 @pytest.mark.parametrize("name", ["R2D2", "HodgeActorCritic"])

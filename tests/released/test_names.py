@@ -28,7 +28,7 @@ GRAPH = "weights gamma terminated n_states differential"
 
 ALGORITHMS = {
     "HFPS": f"{DQN} * {GATE} potential_learning_rate {OPTIONS}",
-    "AutoHFPS": f"policy env * {DQN} {GATE} potential_learning_rate {OPTIONS}",
+    "AutoHFPS": f"policy env * {DQN} {GATE} potential_learning_rate {OPTIONS} objective",
     **dict.fromkeys(["DoubleDQN", "DuelingDQN"], f"{DQN} * {OPTIONS}"),
     **dict.fromkeys(["DRQN", "ADRQN", "R2D2"], f"policy env * {DQN} {SEQUENCES}"),
     "RecurrentHFPS": f"policy env * {DQN} {SEQUENCES} {GATE} potential_learning_rate",
@@ -39,7 +39,7 @@ METHODS = {
     "predict": "observation state episode_start deterministic",
     "train": "gradient_steps",
     "save": "path exclude include",
-    "load": "path env device custom_objects print_system_info force_reset",
+    "load": "path env device custom_objects print_system_info force_reset * trusted",
     "save_replay_buffer": "path",
     "load_replay_buffer": "path truncate_last_traj * trusted",
     "set_parameters": "load_path_or_dict",
@@ -57,7 +57,8 @@ NAMES = {
     "AutoHFPS.choices": "",
     "Memory": "window traces first",
     "Objective": "* track tolerance limits max_move prices margin",
-    "read_log": "source * columns separator decimal sheet missing",
+    "simulator": "log objective",
+    "read_log": "source * columns separator decimal sheet missing encoding sample_time actions_on_arrival",
     "record": "env controller * n_steps noise seed",
     "estimate_return": "model log",
     "diagnose": "source * n_steps max_history policy seed columns separator decimal progress_bar",
