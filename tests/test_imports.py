@@ -27,22 +27,15 @@ LAYERS = [
 ROWS = {name: row for row, names in enumerate(LAYERS) for name in names}
 # Still to mend: a module, and what it should not use.
 KNOWN = {
-    "auto.algorithm": "offline._training",
     "cli.diagnose": "diagnostics._advice",
     "common.off_policy": "_of",
     "hfps._plant": "_columns",
     "hfps.feedforward": "_predict_with",
-    "hfps.from_log": "offline._training",
     "job.answer": "experiments",
     "job.episodes": "experiments",
-    "job.on_log": "offline._survey",
-    "job.on_plant": "export._interface offline._survey",
+    "job.on_plant": "export._interface",
     "job.page": "export._header export._interface _decided _reasons",
     "job.runner": "diagnostics._summary",
-    "offline._estimate": "_spaces_from_log",
-    "offline._training": "hfps hfps._plant _candidates _conservatism _experience _first_conservatism "
-    "_knows_a_log _make_buffer _renew_gate _scores _spaces_from_log "
-    "_update_on _update_target",
 }
 
 

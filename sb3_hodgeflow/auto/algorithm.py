@@ -1,9 +1,10 @@
 """``AutoHFPS``: several learners share one buffer and take turns, until one is left."""
 
 import copy
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch as th
@@ -35,6 +36,11 @@ from sb3_hodgeflow.race.players import AgentPlayer, ControllerPlayer
 from sb3_hodgeflow.race.race import Race
 from sb3_hodgeflow.race.steps import last_actions
 from sb3_hodgeflow.runtime import Agent
+
+if TYPE_CHECKING:
+    from sb3_hodgeflow.identify.batch import FittedPlant
+    from sb3_hodgeflow.offline.study import Effort, Study
+    from sb3_hodgeflow.offline.training import Outcome
 
 # Arguments that say how a model runs, and not what it learns.
 _NOT_CHOICES = {"seed", "verbose", "device", "tensorboard_log", "stats_window_size", "_init_setup_model"}
@@ -462,36 +468,68 @@ class AutoHFPS(HFPS):
         log: Any,
         seed: int | None = None,
         *,
+        objective: Objective | None = None,
         n_updates: float | None = None,
         residual_pessimism: float = 0.0,
         progress_bar: bool = True,
         **arguments: Any,
     ) -> Self:
-        """A model that has learned from a log alone. Its actions are in the plant's units, inside the logged range.
+        """A model that has learned from a log alone. Its actions are in the plant's units.
 
-        The keywords are those of :meth:`pretrain` and of the constructor.
+        The keywords are those of :meth:`pretrain` and of the constructor. A log with set points needs no rewards.
+
+        :raises ValueError: if the log cannot show how the plant responds, with the reason
         """
-        from sb3_hodgeflow.offline import training
+        from sb3_hodgeflow.identify.fitting import read
+        from sb3_hodgeflow.offline import study
 
-        effort = training.Effort.checked(n_updates, residual_pessimism, progress_bar)
-        survey = training.survey_of(log)
-        read = survey.runs.log
-        model = cls._for_spaces(read.observation_space, training.action_space_of(read), **arguments, seed=seed)
-        model._learn_from(survey, effort, own_spaces=True)
+        effort = study.Effort.checked(n_updates, residual_pessimism, progress_bar)
+        found = study.study_of(read(log), objective)
+        model = cls._for_spaces(found.log.observation_space, found.action_space, **arguments, seed=seed)
+        model._start_from(found, effort, objective or Objective())
         return model
 
-    def _learn_from(self, survey: Any, effort: Any, own_spaces: bool = False) -> None:
+    def _start_from(self, study: "Study", effort: "Effort", objective: Objective) -> None:
+        from sb3_hodgeflow.offline import columns
+
+        self._check_can_learn_from_a_log()
+        self._spaces_from_log, self._columns, self.objective = True, columns.columns_of(study.log), objective
+        self._learn_from(study, effort)
+
+    def _learn_conservatively(self, study: "Study", effort: "Effort") -> "Outcome":
         """The log makes the choices. On an environment, a race then decides only between kinds of target."""
         from sb3_hodgeflow.offline import training
 
-        if own_spaces:
-            self._check_can_learn_from_a_log()
-            self._spaces_from_log, self._columns = True, training.columns_of(survey.runs.log)
+        self._goal = study.goal
         self._set_for_the_run(_RUN_AFTER_A_LOG)
         self._choose({"gradient_steps": 2 * self.gradient_steps, "learning_rate": plans.RATE_AFTER_A_LOG})
-        self._choose(training.choices_for(survey, self.action_space, not self._spaces_from_log))
+        self._choose(training.choices_for(study))
         self._setup_lr_schedule()
         self._make_policy()
-        outcome = super()._learn_from(survey, effort)
+        outcome = super()._learn_conservatively(study, effort)
         self._reasons = outcome.reasons
         self._choose({"n_steps": outcome.stage.n_steps, "td_clip": outcome.stage.later_td_clip})
+        return outcome
+
+    def _learn_on(self, plant: "FittedPlant", effort: "Effort") -> None:
+        """Race on the simulator. Its finalists are then judged anew, beside a regulator tuned on all members."""
+        from sb3_hodgeflow.offline import choice
+
+        found = f"The objective, with what the log gave: {' '.join(str(plant.objective).splitlines())}"
+        if effort.progress_bar and not self.verbose:
+            print(printable(found), file=sys.stderr)
+        regulators = choice.tuned_regulators(plant)
+        self.objective = replace(plant.objective, tolerance={}, prices={})  # They are in the simulator's reward.
+        self._set_for_the_run(_RUN_AFTER_A_LOG)
+        super()._learn_on(plant, effort)
+        leader = Finalist(LevelsEntrant.kind, "chooses levels of the action", self._agent())  # type: ignore[arg-type]
+        winner, reasons = choice.choose(plant, [*regulators, *(self.finalists or [leader])])
+
+        if self._race is not None and not self._race.is_over:
+            self._race = None
+        self._set_for_the_run(_RUN_AFTER_A_LOG)
+        self._choose({"learning_rate": plans.RATE_AFTER_A_LOG})
+        self._setup_lr_schedule()
+        self.objective = self._settled = plant.objective if self._spaces_from_log else self.objective
+        self._goal, self._charge, self._reasons = self._goal or plant.goal, None, []
+        self._adopt(winner, found, *reasons)

@@ -4,13 +4,14 @@ import inspect
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.vec_env import VecEnv
@@ -28,6 +29,11 @@ from sb3_hodgeflow.learning.settings import setting
 from sb3_hodgeflow.learning.spaces import describe_actions, map_observations
 from sb3_hodgeflow.runtime import Agent, Memory
 
+if TYPE_CHECKING:
+    from sb3_hodgeflow.identify.batch import FittedPlant
+    from sb3_hodgeflow.offline.study import Effort, Study
+    from sb3_hodgeflow.offline.training import Outcome
+
 # The share of clipped TD errors is judged over this many updates.
 _CLIP_WINDOW = 500
 _FIX = "Pass normalize=True, which keeps the statistics in the model (with images or HER, use VecNormalize)"
@@ -35,6 +41,9 @@ _FIX = "Pass normalize=True, which keeps the statistics in the model (with image
 _FADE, _EXPLORATION_AFTER_A_LOG = 0.25, 0.02
 _EXPLORATION_ARGUMENTS = ("exploration_initial_eps", "exploration_final_eps", "exploration_hold")
 _CHOSEN_FOR_A_LOG = ("learning_rate", "potential_learning_rate", "n_steps", "td_clip", "tau", "target_update_interval")
+# What a run on a log's simulator puts back as it was.
+_OF_A_RUN = ["env", "verbose", "_logger", "_custom_logger", "_columns", "_trained_under", "_exploration_horizon"]
+_OF_A_RUN += ["num_timesteps", "_total_timesteps", "_episode_num", "_last_obs", "ep_info_buffer", "ep_success_buffer"]
 
 Self = TypeVar("Self", bound="HFPS")
 
@@ -357,15 +366,19 @@ class HFPS(QLearner):
         residual_pessimism: float = 0.0,
         progress_bar: bool = False,
     ) -> Self:
-        """Learn from a log, before ``learn``. That then keeps the log in its buffer, and has no random phase.
+        """Learn from a log, before ``learn``. That then keeps the log's rewarded steps, and has no random phase.
+
+        On a log with set points it learns on a simulator that is fitted to the log, and otherwise conservatively.
 
         :param log: a ``Log``, or anything that ``read_log`` takes. Its columns are matched by name
-        :param n_updates: by default, they follow from the log's length
+        :param n_updates: the most updates of each Q-learner
         :param residual_pessimism: β: each TD error loses β times the size of its residual
         """
-        from sb3_hodgeflow.offline import training  # It brings pandas, which a run on an environment does not need.
+        # These bring pandas, which a run on an environment does not need.
+        from sb3_hodgeflow.identify.fitting import read
+        from sb3_hodgeflow.offline import columns, study
 
-        effort = training.Effort.checked(n_updates, residual_pessimism, progress_bar)
+        effort = study.Effort.checked(n_updates, residual_pessimism, progress_bar)
         if self.num_timesteps:
             raise ValueError(
                 f"pretrain() comes before learn(), and this model has learned for {self.num_timesteps:,} steps"
@@ -373,8 +386,8 @@ class HFPS(QLearner):
         if self.get_vec_normalize_env() is not None:
             raise ValueError(NO_NORMALIZER)
         self._check_can_learn_from_a_log()
-        survey = training.survey_in(log, self.observation_space, self.action_space, self._columns, self.env)
-        self._learn_from(survey, effort)
+        log = columns.in_spaces(read(log), self.observation_space, self.action_space, self._columns, self.env)
+        self._learn_from(study.study_of(log, getattr(self, "objective", None), self.action_space), effort)
         return self
 
     def _check_can_learn_from_a_log(self) -> None:
@@ -388,29 +401,67 @@ class HFPS(QLearner):
         names = self._argument_names() & {*_CHOSEN_FOR_A_LOG, *_EXPLORATION_ARGUMENTS}
         return {name for name in names if getattr(self, name) != defaults[name].default}
 
-    def _learn_from(self, survey: Any, effort: Any) -> Any:
-        """Fill the buffer with the log, and train on it. On an environment, the model then acts on what it knows."""
-        from sb3_hodgeflow.offline import training
+    def _learn_from(self, study: "Study", effort: "Effort") -> None:
+        """Afterwards, on an environment, the model acts on what it knows."""
+        from sb3_hodgeflow.offline import columns, training
 
-        log, given = survey.runs.log, self._given_names()
-        fixed = {name: getattr(self, name) for name in given & {*_CHOSEN_FOR_A_LOG}}
-        if "target_update_interval" in fixed and self.gradient_steps > 0:  # In updates, as there are no steps.
-            fixed["target_update_interval"] *= self.gradient_steps / (self.train_freq.frequency * self.n_envs)  # type: ignore[union-attr]
+        if effort.residual_pessimism and not hasattr(self.policy, "potential_net"):
+            raise ValueError("residual_pessimism needs a potential, and this algorithm has none: use HFPS")
+        log, given = study.log, self._given_names()
         self.buffer_size = max(self.buffer_size, len(log) + 2 * self.n_envs)
-        self.replay_buffer = self._make_buffer(self.buffer_size)
-        outcome = training.train(self.learner, self.replay_buffer, survey, effort, fixed)
+        self._columns = self._columns or (None if log.from_environment else columns.columns_of(log))
+        if study.loop is None:
+            self._learn_conservatively(study, effort)
+        else:
+            self._learn_on(study.loop, effort)
+            # What the model is known to cover is the plant's own record, and not the simulator's.
+            self.replay_buffer, self._coverage = self._make_buffer(self.buffer_size), None
+            training.hold(self.replay_buffer, log)
+            self._covered()
+            if log.steps.rewards is None:
+                self.replay_buffer = self._make_buffer(self.buffer_size)
 
-        self.settings, self._candidates = self.learner.settings, outcome.candidates
-        self._n_updates += outcome.candidates[-1]["updates"]
-        self._columns = self._columns or (None if log.from_environment else training.columns_of(log))
         self._knows_a_log, self._sample_time = True, self._sample_time or log.sample_time
-        self._conservatism = self._first_conservatism = outcome.stage.conservatism
         rate = self.exploration_final_eps
         rate = rate if "exploration_final_eps" in given else min(rate, _EXPLORATION_AFTER_A_LOG)
         gentle = dict(zip(_EXPLORATION_ARGUMENTS, (rate, rate, 1), strict=True))
         vars(self).update({name: value for name, value in gentle.items() if name not in given})
         self._setup_exploration()
+
+    def _learn_conservatively(self, study: "Study", effort: "Effort") -> "Outcome":
+        from sb3_hodgeflow.offline import training
+
+        fixed = {name: getattr(self, name) for name in self._given_names() & {*_CHOSEN_FOR_A_LOG}}
+        if "target_update_interval" in fixed:  # In updates, as there are no steps.
+            fixed["target_update_interval"] *= self._updates_per_step()
+        self.replay_buffer = self._make_buffer(self.buffer_size)
+        outcome = training.train(self.learner, self.replay_buffer, study, effort, fixed)
+        self.settings, self._candidates = self.learner.settings, outcome.candidates
+        self._n_updates += outcome.updates
+        self._conservatism = self._first_conservatism = outcome.stage.conservatism
         return outcome
+
+    def _updates_per_step(self) -> float:
+        return self.gradient_steps / (self.train_freq.frequency * self.n_envs) if self.gradient_steps > 0 else 1.0  # type: ignore[union-attr]
+
+    def _learn_on(self, plant: "FittedPlant", effort: "Effort") -> None:
+        """Learn on a log's simulator. The model is left as one that has yet to meet its environment."""
+        from sb3_hodgeflow.offline import practice
+
+        steps = int((effort.n_updates or practice.UPDATES) / self._updates_per_step())
+        steps -= steps % (self.train_freq.frequency * self.n_envs)  # type: ignore[union-attr]
+        own, potential_steps = {name: getattr(self, name, None) for name in _OF_A_RUN}, self.potential_steps
+        self.env, self.verbose = self._wrap_env(practice.environments(plant, self.n_envs)), 0
+        self.env.seed(self.seed)
+        self.set_logger(Logger(None, []))
+        if effort.residual_pessimism:
+            self.configure(residual_pessimism=effort.residual_pessimism, potential_steps=max(potential_steps, 1))
+        try:
+            with practice.progress_callback(steps, effort.progress_bar) as callback:
+                self.learn(steps, callback, log_interval=None)
+        finally:
+            vars(self).update(own)
+            self.configure(residual_pessimism=0.0, potential_steps=potential_steps)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         if self._spaces_from_log:

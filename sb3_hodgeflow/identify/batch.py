@@ -10,10 +10,12 @@ from gymnasium import spaces
 
 from sb3_hodgeflow.identify import payoff, summary
 from sb3_hodgeflow.identify.ensemble import MEMBERS, Ensemble
-from sb3_hodgeflow.identify.episodes import Episodes, Scenes
+from sb3_hodgeflow.identify.episodes import Episodes, Scenes, free_run
 from sb3_hodgeflow.identify.feedback import Rival, at_a_bound
+from sb3_hodgeflow.identify.habit import Habit
 from sb3_hodgeflow.identify.roles import Roles
-from sb3_hodgeflow.identify.tape import Tape
+from sb3_hodgeflow.identify.squares import FOLDS
+from sb3_hodgeflow.identify.tape import BLOCKS, Tape
 from sb3_hodgeflow.plant import Log
 from sb3_hodgeflow.plant.controllers import as_controller
 from sb3_hodgeflow.plant.objective import Goal, Objective
@@ -25,6 +27,7 @@ Factor = float | np.ndarray
 _MOST_STEPS, _MOST_CELLS = 25_000, 1_000_000
 # An episode of a plant that runs on lasts this many times its lag and dead time, up to the longest.
 _RESPONSES, _LONGEST_EPISODE = 8, 1000
+_SHOWN_STEPS = 400
 
 
 @runtime_checkable
@@ -60,6 +63,7 @@ class FittedPlant:
     Wherever a method takes a ``player``, that is a ``Player``, or any controller, which then plays one episode at a
     time. ``gain`` and ``dead_time`` are factors on the fitted ones: one number, or one for each episode.
 
+    :param habit: for a log with rewards and no set point, what takes the ``rival``'s place
     :param scatter: for each action, the size of the logged moves that the ``rival`` does not explain
     """
 
@@ -73,10 +77,12 @@ class FittedPlant:
         ensemble: Ensemble,
         rival: Rival,
         scatter: np.ndarray,
+        habit: Habit | None,
     ) -> None:
         self.log, self.goal, self.action_space, self.tape = log, goal, action_space, tape
         self.roles, self.ensemble, self._rival, self._scatter = roles, ensemble, rival, scatter
         self.seen, self.acted = Layout(log.observation_space, "obs"), Layout(action_space, "action")
+        self.habit = habit
         self._past = max(ensemble.memory, payoff.DEPTH)
 
     @property
@@ -112,7 +118,9 @@ class FittedPlant:
         """The rows of the tape at which the episodes of a replay begin. They do not overlap."""
         tape, n_steps = self.tape, self.episode_steps
         starts = np.flatnonzero((tape.age % n_steps == 0) & tape.typical)
-        whole = (tape.left[starts] >= 0.9 * n_steps) | tape.terminated[starts + tape.left[starts] - 1]
+        whole = tape.left[starts] >= 0.9 * n_steps
+        if not self.goal.pairs or whole.mean() < 0.5:  # What would have followed a loop's trip is not known.
+            whole |= tape.terminated[starts + tape.left[starts] - 1]
         starts = starts[whole] if whole.any() else starts
         most = min(_MOST_STEPS, _MOST_CELLS // tape.values.shape[1]) // n_steps
         return np.sort(np.random.default_rng(0).permutation(starts)[: max(most, 5)])
@@ -142,6 +150,21 @@ class FittedPlant:
         shocks = np.broadcast_to(-drift[:, None], (MEMBERS, n_episodes, n_steps, drift.shape[2]))
         applied, load = trace[:, 0, tape.width :].copy(), np.zeros((n_episodes, 1, tape.actions.shape[1]))
         return Scenes(trace, shocks, np.zeros(shocks.shape[:3]), applied, load)
+
+    def held_out_run(self) -> tuple[np.ndarray, np.ndarray]:
+        """The signals of a lively stretch of the log, as measured, and as the best model runs on its actions when it
+        is fitted without that stretch."""
+        tape = self.tape
+        n_steps = min(_SHOWN_STEPS, tape.usual_length, len(tape) // BLOCKS)
+        starts = np.flatnonzero((tape.age % max(n_steps // 4, 1) == 0) & (tape.left >= n_steps))
+        inside = tape.block[starts] == tape.block[starts + n_steps - 1]
+        starts = starts[inside] if inside.any() else starts
+        start = max(starts, key=lambda row: (tape.values[row : row + n_steps].std(axis=0) / tape.scale).sum())
+        scenes, model = self.scenes_from(np.array([start]), n_steps), self.ensemble.folds[tape.block[start] % FOLDS]
+        run = free_run(
+            [model], scenes.trace, self._past, self.roles.responding, (self.ensemble.low, self.ensemble.high)
+        )
+        return scenes.trace[0, self._past : -1], run[0, :-1]
 
     def replay(self, player: Any, gain: Factor = 1.0, dead_time: Factor = 1.0) -> Rollout:
         """Play the log's own episodes."""
@@ -233,19 +256,20 @@ class FittedPlant:
             rewards[i].flat, hazards[i].flat = self.earned(member, history.reshape(-1, *history.shape[2:]), after)
         alive = np.cumprod(np.insert(1 - hazards[..., :-1], 0, 1.0, axis=2), axis=2)
         rewards += scenes.luck[list(members)]
+        if self.trip_charge is not None:
+            rewards, alive = rewards - self.trip_charge * hazards * alive, np.ones_like(alive)
         return Rollout(trace[:, :, self._past :, :width], trace[:, :, self._past : -1, width:], rewards, alive)
 
     def earned(self, member: int, history: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rewards of steps, before luck, and the chances that they end the episode. See ``payoff``.
-
-        Without the log's rewards every step is a cost, which an early end would stop. So an episode then goes on, and
-        an end is charged as a whole episode in which every error is at its tolerance.
-        """
-        rewards = self._reward(member, history, after)
+        """The rewards of steps, before luck, and the chances that they end the episode. See ``payoff``."""
         hazards = np.zeros(len(after)) if self._hazard is None else self._hazard(history, after)
-        if self.tape.rewards is None:
-            return rewards - hazards * self.tape.horizon * len(self.goal.pairs), np.zeros(len(after))
-        return rewards, hazards
+        return self._reward(member, history, after), hazards
+
+    @property
+    def trip_charge(self) -> float | None:
+        """Without the log's rewards every step is a cost, which an early end would stop. So an episode then goes on,
+        and its first trip is charged as a whole episode in which every error is at its tolerance."""
+        return self.tape.horizon * len(self.goal.pairs) if self.tape.rewards is None else None
 
     @cached_property
     def _reward(self) -> payoff.Cost | payoff.FittedReward:
@@ -323,9 +347,12 @@ class FittedPlant:
     @cached_property
     def baseline(self) -> Rollout:
         """The user's controller as it runs undisturbed: the ``rival``'s replay, or the log itself if that is better."""
-        if self.rival is None:
+        if self.habit is not None:
+            played = self.replay(self.habit)
+        elif self.rival is not None:
+            played = self.play(self.rival, self.scenes, lead_in=self._lead_in)
+        else:
             return self.logged
-        played = self.play(self.rival, self.scenes, lead_in=self._lead_in)
         return played if played.returns.mean() > self.logged.returns.mean() else self.logged
 
 

@@ -44,12 +44,14 @@ _OUTLIER = 4.0
 class Ensemble(NamedTuple):
     """:param models: the chosen models, best first, each fitted to the whole log
     :param members: the same in turn, each fitted to a resampling of the log
+    :param folds: the best model, fitted without each fold in turn
     :param errors: (models, judged readings): root mean square errors over ``n_steps`` held-out steps
     :param low: like ``high``, the bounds of each responding column
     """
 
     models: tuple[Model, ...]
     members: tuple[Model, ...]
+    folds: tuple[Model, ...]
     errors: np.ndarray
     n_steps: int
     low: np.ndarray
@@ -83,13 +85,18 @@ class _Candidate(NamedTuple):
         return Model(name, structure, self.fitter.weights(shares, self.form))
 
 
-def fit_ensemble(tape: Tape, roles: Roles, rival: Rival) -> Ensemble:
-    """It has no models if none behaves under the user's controller as the plant did."""
-    trial = _Trial(tape, roles, rival)
+def fit_ensemble(tape: Tape, roles: Roles, rival: Rival, n_steps: int | None = None) -> Ensemble:
+    """It has no models if none behaves under the user's controller as the plant did.
+
+    :param n_steps: the most steps over which models are judged
+    """
+    trial = _Trial(tape, roles, rival, n_steps or _LONGEST_WINDOW)
     if not len(roles.responding):  # Everything is replayed.
         structure = Structure.of("linear", _LAGS[0], tape.valves, tape, roles)
         model = Model("no reading answers to the actions", structure, np.zeros((structure.n_features, 0)))
-        return Ensemble((model,), (model,) * MEMBERS, np.zeros((1, 0)), trial.n_steps, trial.low, trial.high)
+        return Ensemble(
+            (model,), (model,) * MEMBERS, (model,) * FOLDS, np.zeros((1, 0)), trial.n_steps, trial.low, trial.high
+        )
 
     trust = _trust(tape, roles)
     found = list(_candidates("linear", _LAGS, trial, trust))
@@ -103,6 +110,7 @@ def fit_ensemble(tape: Tape, roles: Roles, rival: Rival) -> Ensemble:
     return Ensemble(
         tuple(candidate.model(np.ones(BLOCKS)) for candidate in kept),
         tuple(candidate.model(shares) for candidate, shares in members),
+        tuple(candidate.model(shares) for candidate in kept[:1] for shares in fold_shares()),
         np.array([np.sqrt(candidate.squares.mean(axis=0)) * tape.scale[roles.judged] for candidate in kept]),
         trial.n_steps,
         trial.low,
@@ -177,10 +185,10 @@ def _best_unlike(candidates: list[_Candidate], trial: "_Trial") -> list[_Candida
 class _Trial:
     """Windows of the log, in which models predict with the user's controller in the loop."""
 
-    def __init__(self, tape: Tape, roles: Roles, rival: Rival) -> None:
+    def __init__(self, tape: Tape, roles: Roles, rival: Rival, longest: int) -> None:
         self.tape, self.roles, self._rival = tape, roles, rival
         first = min(_FIRST_AGE, tape.usual_length // 16)
-        self.n_steps = max(min(_LONGEST_WINDOW, (tape.usual_length - first) // 2, len(tape) // BLOCKS), 1)
+        self.n_steps = max(min(longest, (tape.usual_length - first) // 2, len(tape) // BLOCKS), 1)
         stride = max(min(self.n_steps, len(tape) // _MOST_WINDOWS), 1)
         starts = np.flatnonzero(
             (tape.age % stride == first % stride) & (tape.age >= first) & (tape.left >= self.n_steps)

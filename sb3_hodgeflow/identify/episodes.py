@@ -43,8 +43,9 @@ class Episodes:
 
     :param shocks: those of the ``scenes`` for these ``models``
     :param bounds: of the ``responding`` columns
-    :param gain: for each episode, the factor on the actions' distance from where they stood at the start
-    :param delay: (episodes, actions): steps of dead time to add, or to take away. They need not be whole
+    :param gain: for each episode, a factor on how far the actions depart from the scenes' own. So the changed plant
+        still agrees with the log
+    :param delay: (episodes, actions): steps by which those departures act later, or sooner. They need not be whole
     """
 
     def __init__(
@@ -65,7 +66,8 @@ class Episodes:
         self._delay = delay if delay is not None and delay.any() else None
         is_changed = self._delay is not None or (self._gain != 1).any() or scenes.load.any()
         self._felt = self.trace.copy() if is_changed else self.trace
-        self._start = scenes.trace[:, self._past - 1, self._width :]
+        self._traced = scenes.trace[..., self._width :]
+        self._departures = np.zeros((len(models), *self._traced.shape))
 
     @property
     def observations(self) -> np.ndarray:
@@ -86,14 +88,27 @@ class Episodes:
 
     def _feel(self, now: int) -> None:
         """To shorten a dead time, the last few actions are rewritten, as if each had come earlier."""
-        given = self.trace[..., self._width :]
+        departures, traced = self._departures, self._traced
+        departures[:, :, now] = self.trace[:, :, now, self._width :] - traced[:, now]
         rewritten = 0 if self._delay is None else min(int(np.ceil(max(-self._delay.min(), 0))), self._past)
         for slot in range(now - rewritten, now + 1):
-            action = given[:, :, slot]
+            departure = departures[:, :, slot]
             if self._delay is not None:
                 when = (slot - self._delay).clip(0, now)
                 earlier, episode, valve = when.astype(int), *np.indices(when.shape, sparse=True)
-                first, second = (given[:, episode, at, valve] for at in (earlier, np.minimum(earlier + 1, now)))
-                action = first + (when - earlier) * (second - first)
+                first, second = (departures[:, episode, at, valve] for at in (earlier, np.minimum(earlier + 1, now)))
+                departure = first + (when - earlier) * (second - first)
             load = self._load[:, slot - self._past] if slot >= self._past else 0.0
-            self._felt[:, :, slot, self._width :] = self._start + self._gain * (action - self._start + load)
+            self._felt[:, :, slot, self._width :] = traced[:, slot] + self._gain * (departure + load)
+
+
+def free_run(
+    models: Sequence[Model], trace: np.ndarray, past: int, responding: np.ndarray, bounds: tuple[np.ndarray, np.ndarray]
+) -> np.ndarray:
+    """The models' mean prediction of (episodes, steps, signals) after the ``past``, from the trace's actions alone."""
+    n_steps = trace.shape[1] - past - 1
+    trace = np.repeat(trace[None], len(models), axis=0)
+    for own, (_, structure, weights) in zip(trace, models, strict=True):
+        for now in range(past, past + n_steps):
+            own[:, now + 1, responding] = (own[:, now, responding] + structure.read(own, now) @ weights).clip(*bounds)
+    return trace[:, :, past:].mean(axis=0)

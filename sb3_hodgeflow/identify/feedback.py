@@ -14,7 +14,7 @@ from sb3_hodgeflow.plant.objective import Goal
 DEPTH = 3
 #: How much of a move that a bound cuts off is forgotten in each step. At 0 the integral stops instead.
 TRACKINGS = (1.0, 0.3, 0.07, 0.0)
-_HELD_STEPS, _WINDOW, _FEWEST_ROWS, _MOST_COLUMNS = 10, 40, 50, 20
+_HELD_STEPS, _WINDOWS, _FEWEST_ROWS, _MOST_COLUMNS = 10, (1000, 40), 50, 20
 _LAGS = np.arange(9)
 # The share of a prediction's error that the readings must explain, for an action to count as following them.
 _FOLLOWS = 0.01
@@ -113,6 +113,10 @@ def recover(tape: Tape, goal: Goal, low: np.ndarray, high: np.ndarray) -> tuple[
             scatter[valve], weights = _best_fit(tape, goal, rows, valve)
             rival.integral[:, valve], rival.changes[:, valve] = np.split(weights, [tape.width + 1])
             rival.acts[valve] = True
+    changes, moved = rival.changes.reshape(DEPTH, tape.width, -1), (tape.after != tape.before).any(axis=0)
+    for reading, set_point, _ in goal.pairs:  # Where the log does not say, the controller acts on the error.
+        if set_point is not None and not moved[set_point]:
+            changes[:, set_point] = -changes[:, reading]
     return rival, scatter
 
 
@@ -141,16 +145,18 @@ def _best_fit(tape: Tape, goal: Goal, rows: np.ndarray, valve: int) -> tuple[flo
 
     fits = []
     for basis in (np.hstack((errors, every[:, paired])), every)[: 1 + (len(_paired(goal)) < width <= _MOST_COLUMNS)]:
-        # What is added to the controller's output either stays in its integral, or lasts one step.
-        tries = (_robust_fit(terms @ basis, moves), _robust_fit(*_summed(rows, terms @ basis, moves)))
-        scatter, weights = min(tries, key=lambda fit: fit[0])
+        # What is added to the controller's output either stays in its integral, or lasts one step. In that case
+        # positions fit better than moves do, and the longer the window, the less its own mean biases the fit.
+        tries = [_robust_fit(*_summed(rows, terms @ basis, moves, window)) for window in _WINDOWS]
+        tries.append(_robust_fit(terms @ basis, moves))
+        scatter, weights = next(fit for fit in tries if fit[0] <= 1.1 * min(other[0] for other in tries))
         fits.append((scatter, basis @ weights))
     return fits[-1] if fits[-1][0] < 0.7 * fits[0][0] else fits[0]
 
 
-def _summed(rows: np.ndarray, terms: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Positions in place of moves, each as its distance from the mean of a short unbroken window."""
-    starts = np.flatnonzero((np.diff(rows, prepend=-2) > 1) | (rows % _WINDOW == 0))
+def _summed(rows: np.ndarray, terms: np.ndarray, moves: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
+    """Positions in place of moves, each as its distance from the mean of an unbroken window."""
+    starts = np.flatnonzero((np.diff(rows, prepend=-2) > 1) | (rows % window == 0))
     lengths = np.diff(starts, append=len(rows))
     sums = np.column_stack((terms, moves)).cumsum(axis=0)
     sums -= (np.add.reduceat(sums, starts) / lengths[:, None]).repeat(lengths, axis=0)
@@ -159,7 +165,8 @@ def _summed(rows: np.ndarray, terms: np.ndarray, moves: np.ndarray) -> tuple[np.
 
 def _robust_fit(terms: np.ndarray, wanted: np.ndarray) -> tuple[float, np.ndarray]:
     """With Cauchy's weights, so that an operator's few large moves do not count."""
-    sizes, trust = np.sqrt(np.square(terms).mean(axis=0)) + 1e-150, np.ones(len(terms))
+    sizes, trust = np.sqrt(np.square(terms).mean(axis=0)), np.ones(len(terms))
+    sizes[sizes == 0] = np.inf
     terms = terms / sizes
     for _ in range(5):
         weighted = terms.T * trust

@@ -1,5 +1,6 @@
 """From a log and an objective to a fitted plant, or to the reason why there is none."""
 
+import re
 import warnings
 from typing import Any
 
@@ -12,19 +13,27 @@ from sb3_hodgeflow.identify import excitation, sticking
 from sb3_hodgeflow.identify.batch import FittedPlant
 from sb3_hodgeflow.identify.ensemble import fit_ensemble
 from sb3_hodgeflow.identify.feedback import recover
+from sb3_hodgeflow.identify.habit import FEW_SURPRISES, Habit
+from sb3_hodgeflow.identify.pairs import find_pairs
 from sb3_hodgeflow.identify.payoff import with_tolerances
-from sb3_hodgeflow.identify.proposal import UninformativeLog, propose
+from sb3_hodgeflow.identify.proposal import NoSurprises, UninformativeLog, propose
 from sb3_hodgeflow.identify.roles import roles_of
 from sb3_hodgeflow.identify.spaces import action_space_of, valve_space_of
 from sb3_hodgeflow.identify.tape import Tape
+from sb3_hodgeflow.identify.transitions import Transitions
 from sb3_hodgeflow.plant import Log, read_log
 from sb3_hodgeflow.plant.objective import Goal, Objective
+from sb3_hodgeflow.plant.pairs import Pair, words_of
 from sb3_hodgeflow.plant.signals import Layout
 
 SHORTEST_LOG = 200
-# The rank correlation with the error beyond which a reward column holds costs.
-_COSTS = 0.3
+# The rank correlation with the error beyond which a reward column holds costs, and that below which the
+# reward is not about the pairs that the names suggest.
+_COSTS, _UNRELATED = 0.3, 0.1
 _MOST_DISAGREEMENT = 0.5
+# With no controller in the loop, models are judged over this many steps, since the plant may be unstable.
+_UNGUIDED_STEPS = 8
+_NAMES_A_COST = re.compile(r"\b(costs?|loss|errors?|penalty)\b")
 
 
 def read(source: Any) -> Log:
@@ -45,21 +54,44 @@ def read(source: Any) -> Log:
 def goal_of(log: Log, objective: Objective | None) -> Goal:
     """The objective by index, with what was left out inferred from the log."""
     if not isinstance(objective, Objective | None):
-        raise TypeError(f"objective must be an Objective, as in Objective(track={{'PV': 'SP'}}), got {objective!r}")
+        raise ValueError(f"objective must be an Objective, got {objective!r}")
     objective, steps = objective or Objective(), log.steps
-    goal = with_tolerances(objective.goal(log.observation_columns, log.action_columns), steps.observations)
+    columns = log.observation_columns, log.action_columns
+    goal = objective.goal(*columns)
     if steps.rewards is None:
-        return goal
+        return with_tolerances(goal, steps.observations)
     objective.refuse_costs(log.source)
-    sample = slice(None, None, len(log) // 20_000 + 1)
-    errors, rewards = np.abs(goal.errors(steps.observations[sample])) @ (1 / goal.tolerance), steps.rewards[sample]
-    if np.ptp(errors) and np.ptp(rewards) and stats.spearmanr(errors, rewards)[0] > _COSTS:
-        name = log.reward_column.name if log.reward_column else "reward"
+    if not objective.track and abs(_growth(log, goal)) < _UNRELATED:
+        goal = objective.goal(*columns, _pairs_by_reward(log))
+    name, rewards = log.reward_column.name if log.reward_column else "reward", steps.rewards
+    grows = _growth(log, goal) > _COSTS
+    if grows or (_NAMES_A_COST.search(words_of(name)) and rewards.min() >= 0 and np.ptp(rewards)):
         raise ValueError(
-            f"The column {name!r} of {log.source} grows with the error, so it holds a cost, which training would "
-            f"make as large as it can. Change its sign, or leave it out with {role_option('ignore', name)}"
+            f"The column {name!r} of {log.source} {'grows with the error' if grows else 'is never negative'}, so it "
+            "holds a cost, which training would make as large as it can. Change its sign, or leave it out with "
+            f"{role_option('ignore', name)}"
         )
-    return goal
+    return with_tolerances(goal, steps.observations)
+
+
+def _growth(log: Log, goal: Goal) -> float:
+    """The rank correlation of the reward with the errors' size, or 0 if either never changes."""
+    sample = slice(None, None, len(log) // 20_000 + 1)
+    observations, rewards = log.steps.observations[sample], np.asarray(log.steps.rewards)[sample]
+    errors = np.abs(goal.errors(observations)) @ (1 / with_tolerances(goal, observations).tolerance)
+    return float(stats.spearmanr(errors, rewards)[0]) if np.ptp(errors) and np.ptp(rewards) else 0.0
+
+
+def _pairs_by_reward(log: Log) -> list[Pair]:
+    """Readings whose distance from another column the reward depends on, whether as a reward or as a cost."""
+    tape = Tape.of(log)
+    if tape.rewards is None or len(tape) < SHORTEST_LOG or not isinstance(log.action_space, spaces.Box):
+        return []
+    for rewards in (tape.rewards, -tape.rewards):
+        found = find_pairs(Transitions(tape.before, tape.actions, rewards, tape.after, tape.last))
+        if found and all(pair.set_point is not None for pair in found):
+            return list(found)
+    return []
 
 
 def check_has_aim(log: Log, goal: Goal) -> None:
@@ -114,13 +146,20 @@ def fit_plant(log: Log, goal: Goal, action_space: spaces.Space | None = None) ->
     roles = roles_of(tape, goal)
     if goal.pairs and (reason := excitation.what_is_missing(tape, roles, rival, goal, names)):
         raise refusal(reason)
-    ensemble = fit_ensemble(tape, roles, rival)
+    habit = None if goal.pairs or tape.rewards is None else Habit(tape)
+    if habit is not None and habit.surprises < FEW_SURPRISES:
+        error = refusal(
+            "its actions follow almost exactly from the observations. Record a log in which about one action in five "
+            "is moved a little at random, as record(..., noise=0.2) does"
+        )
+        raise NoSurprises(error.reason, error.test)
+    ensemble = fit_ensemble(tape, roles, rival, _UNGUIDED_STEPS if habit else None)
     if not ensemble.models:
         raise refusal(
             "the controller in service could not hold any of the models that fit it best, so they describe the "
             "feedback and not the plant"
         )
-    plant = FittedPlant(log, goal, action_space, tape, roles, ensemble, rival, scatter)
+    plant = FittedPlant(log, goal, action_space, tape, roles, ensemble, rival, scatter, habit)
     if goal.pairs and plant.fit.disagreement > _MOST_DISAGREEMENT:
         raise refusal(
             f"models that fit it equally well differ by {plant.fit.disagreement:.0%} in how far a valve moves a reading"

@@ -76,7 +76,11 @@ class UninformativeLog(ValueError):
         )
 
 
-def propose(log: Log, tape: Tape, rival: Rival, acted: Layout) -> ProposedTest | None:
+class NoSurprises(UninformativeLog):
+    """In a log with no set point, the actions follow from the observations."""
+
+
+def propose(log: Log, tape: Tape, rival: Rival | None, acted: Layout) -> ProposedTest | None:
     """Each valve steps up and down at random times of its own, so that the effects can be told apart."""
     if acted.whole.any():
         return None
@@ -94,9 +98,11 @@ def propose(log: Log, tape: Tape, rival: Rival, acted: Layout) -> ProposedTest |
     return ProposedTest(tuple(column.title for column in log.action_columns), offsets, log.sample_time)
 
 
-def _integral_steps(rival: Rival, tape: Tape) -> float:
+def _integral_steps(rival: Rival | None, tape: Tape) -> float:
     """The longest integral time of the controller in service. Tuning rules make it about the plant's lag."""
+    if rival is None or not rival.acts.any():
+        return _UNKNOWN_HOLD
     scale = tape.scale[: tape.width] * tape.varies[: tape.width]
     proportional = scale @ np.abs(rival.changes.reshape(DEPTH, tape.width, -1).sum(axis=0))
     times = proportional / (scale @ np.abs(rival.integral[:-1]) + 1e-150)
-    return float(times[rival.acts].max()) if rival.acts.any() else _UNKNOWN_HOLD
+    return float(times[rival.acts].max())

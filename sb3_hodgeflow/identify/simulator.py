@@ -8,7 +8,7 @@ import numpy as np
 from sb3_hodgeflow.identify import payoff
 from sb3_hodgeflow.identify.batch import FittedPlant
 from sb3_hodgeflow.identify.ensemble import MEMBERS
-from sb3_hodgeflow.identify.episodes import Episodes, Scenes
+from sb3_hodgeflow.identify.episodes import Episodes, free_run
 from sb3_hodgeflow.identify.fitting import check_has_aim, fit_plant, goal_of, read
 from sb3_hodgeflow.identify.summary import Fit
 from sb3_hodgeflow.identify.tape import Tape
@@ -52,13 +52,18 @@ class Simulator(gym.Env):
         """As it was given, completed by what was inferred."""
         return self.plant.objective
 
+    @property
+    def action_at_start(self) -> np.ndarray:
+        """Where the log's action stood as the present episode began. Give it to a controller as ``applied``."""
+        return self._scenes.trace[0, self._scenes.past - 1, self.plant.tape.width :]
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         plant, tape = self.plant, self.plant.tape
         check_has_aim(plant.log, plant.goal)
         runs_on = tape.usual_length > plant.episode_steps
         starts = np.flatnonzero(tape.left >= plant.episode_steps if runs_on else tape.age == 0)
-        self._member = int(self.np_random.integers(MEMBERS))
+        self._member, self._tripped = int(self.np_random.integers(MEMBERS)), False
         self._scenes = plant.scenes_from(self.np_random.choice(starts, 1))
         self._episodes = plant.start(self._scenes, [self._member])
         return self._observe(self._episodes), {}
@@ -76,6 +81,8 @@ class Simulator(gym.Env):
         (reward,), (hazard,) = plant.earned(self._member, history, episodes.observations[0])
         reward += self._scenes.luck[self._member, 0, step]
         terminated = bool(hazard > 0 and self.np_random.random() < hazard)
+        if terminated and plant.trip_charge is not None:
+            reward, terminated, self._tripped = reward - plant.trip_charge * (not self._tripped), False, True
         return self._observe(episodes), float(reward), terminated, episodes.step == self._scenes.n_steps, {}
 
     def _observe(self, episodes: Episodes) -> Any:
@@ -91,17 +98,13 @@ class Simulator(gym.Env):
         log = read(log).with_spaces(
             own.observation_space, _any_values(plant), own.observation_columns, own.action_columns, own.sample_time
         )
-        tape, models, responding = Tape.of(log, whole=True), plant.ensemble.models, plant.roles.responding
-        firsts, runs = np.flatnonzero(tape.age == 0), {}
+        tape, ensemble, runs = Tape.of(log, whole=True), plant.ensemble, {}
+        firsts, bounds = np.flatnonzero(tape.age == 0), (ensemble.low, ensemble.high)
         for length in np.unique(tape.lengths):
             starts = firsts[tape.lengths == length]
-            trace = tape.trace(starts, plant.ensemble.memory + 1, length)
-            shocks = np.zeros((len(models), len(starts), length, len(responding)))
-            scenes = Scenes(trace, shocks, shocks[..., 0:0], tape.actions[starts], np.zeros((1, 1, 1)))
-            episodes = Episodes(models, scenes, shocks, responding, (plant.ensemble.low, plant.ensemble.high))
-            for step in range(length):
-                episodes.advance(tape.actions[starts + step])
-            runs.update(zip(starts, episodes.trace[:, :, scenes.past :, : tape.width].mean(axis=0), strict=True))
+            trace = tape.trace(starts, ensemble.memory, length)
+            run = free_run(ensemble.models, trace, ensemble.memory, plant.roles.responding, bounds)
+            runs.update(zip(starts, run[..., : tape.width], strict=True))
         return [plant.seen.unflatten(plant.as_seen(runs[start])) for start in firsts]
 
 

@@ -52,7 +52,7 @@ class Fit:
 
     :param errors: for each reading, the best model's root mean square error over ``n_steps`` held-out steps
     :param models: a description of each model of the ensemble, best first
-    :param dead_steps: for each action, its dead time in steps to the reading that it moves most
+    :param dead_steps: for each action, the steps before the reading that it moves most stirs at all
     :param response_steps: the longest lag and dead time together of those responses, in steps
     :param disagreement: the spread of the members' early answers to the actions, as a share of their size, for the
         reading of which they are least sure
@@ -103,7 +103,7 @@ def summarise(
             if integrating := bool(np.median(lags) > N_STEPS / 3):
                 gains, dead_times = np.transpose([_ramp(curve, ensemble.memory) for curve in curves[j]])
             if j == strongest and cause >= tape.width:
-                dead_steps[cause - tape.width] = np.median(dead_times)
+                dead_steps[cause - tape.width] = min(np.median(dead_times), _silent_steps(np.median(curves[j], axis=0)))
                 longest = max(longest, np.median(dead_times) * 5 if integrating else np.median(dead_times + lags))
             units = [columns[reading].unit, columns[cause].unit]
             per_time = ["s" if log.sample_time else "step"] * integrating
@@ -144,6 +144,12 @@ def _first_order(curve: np.ndarray) -> tuple[float, float, float]:
     early, late = (np.interp(share, reached, np.arange(len(curve))) for share in -np.expm1([-1 / 3, -1]))
     lag = 1.5 * (late - early)
     return curve[-1] / -np.expm1(-N_STEPS / max(lag, 1.0)), lag, max(late - lag, 0.0)
+
+
+def _silent_steps(curve: np.ndarray) -> int:
+    """The steps before the response rises a fifth as fast as it does at its steepest."""
+    slopes = np.abs(np.diff(curve))
+    return int(np.argmax(slopes >= 0.2 * slopes.max()))
 
 
 def _ramp(curve: np.ndarray, settled: int) -> tuple[float, float]:

@@ -84,25 +84,23 @@ def from_episodes(agent: np.ndarray, rival: np.ndarray, name: str) -> Answer:
     return Answer(verdict, headline, amount, certainty)
 
 
-def from_estimate(estimate: Any) -> Answer:
-    """For what ``estimate_return`` gives."""
+def from_estimate(estimate: Any, name: str) -> Answer:
+    """For what ``estimate_return`` gives. ``name`` is that of the log's controller."""
     (low, high), span = estimate.gain_interval, f"over {estimate.horizon:,} steps"
-    verdict, name = _verdict(low, high), "the logged behaviour"
+    verdict = _verdict(low, high)
     headline = {
         BETTER: f"By the log, the agent is probably better than {name}.",
         WORSE: f"By the log, the agent is worse than {name}. Do not put it in service.",
         UNCLEAR: f"The log cannot tell whether the agent is better than {name}.",
     }[verdict]
     if np.isfinite([low, high]).all():
-        amount = _amount(estimate.value, estimate.logged, "the log", span, with_percent=True, word="estimated")
+        sure = verdict != UNCLEAR
+        amount = _amount(estimate.value, estimate.logged, name, span, with_percent=sure, word="estimated")
         certainty = f"Most likely {_range(low, high)} {span}."
     else:
-        amount = f"The log gives no estimate for the agent. Its own return is {number(estimate.logged)} {span}."
+        amount = f"The log gives no estimate for the agent. The return of {name} is {number(estimate.logged)} {span}."
         certainty = " ".join(estimate.warnings)
-    caution = (
-        "Noise or test moves in the log count against it, so your controller alone may do better than the log. "
-        "The agent has not been run: test it under supervision."
-    )
+    caution = "The agent has run only on a simulator that was fitted to the log: test it under supervision."
     return Answer(verdict, headline, amount, f"{certainty} {caution}")
 
 

@@ -1,4 +1,4 @@
-"""A job on a log: train on it, then estimate the agent's return from it."""
+"""A job on a log: train on it, then judge the agent on the simulator that is fitted to it."""
 
 from pathlib import Path
 from typing import Any
@@ -7,24 +7,30 @@ import numpy as np
 
 from sb3_hodgeflow.auto import AutoHFPS
 from sb3_hodgeflow.diagnostics import Report, diagnose
+from sb3_hodgeflow.identify.batch import FittedPlant, Rollout
+from sb3_hodgeflow.identify.fitting import check_has_aim, goal_of, read
+from sb3_hodgeflow.identify.simulator import Simulator
 from sb3_hodgeflow.job import answer
+from sb3_hodgeflow.job.bench import Bench
+from sb3_hodgeflow.job.commissioning import commission
 from sb3_hodgeflow.job.folder import log_digest, objective_text
-from sb3_hodgeflow.job.outcome import Curve, Outcome, Shown, Signals
-from sb3_hodgeflow.offline import estimate_return
-from sb3_hodgeflow.offline._survey import read as check_log
+from sb3_hodgeflow.job.outcome import Curve, Fit, Outcome, Shown, Signals
+from sb3_hodgeflow.offline.estimate import Estimate, assess
 from sb3_hodgeflow.plant import Log
+from sb3_hodgeflow.plant.controllers import as_controller
 from sb3_hodgeflow.plant.objective import Objective
-from sb3_hodgeflow.plant.signals import Layout
 from sb3_hodgeflow.plant.steps import Steps
 
-_SHOWN_STEPS = 500
+_RIVAL = "your controller"
+_SEEDS, _BENCH_STEPS = range(100), 12_000
 
 
 class LogJob:
-    """:param steps: updates, or ``None`` for as many as the log calls for"""
+    """:param steps: the most updates of each Q-learner, or ``None`` for as many as the log calls for"""
 
     def __init__(self, log: Log, steps: int | None, seed: int, objective: Objective | None) -> None:
-        check_log(log)
+        self._goal = goal_of(read(log), objective)
+        check_has_aim(log, self._goal)
         self.name, self._log, self._steps, self._seed = log.source, log, steps, seed
         self.identity = {"source": "a log", "log's checksum": log_digest(log), "--steps": steps, "--seed": seed}
         self.objective, self.identity["objective"] = objective, objective_text(objective)
@@ -33,42 +39,78 @@ class LogJob:
         return diagnose(self._log, seed=self._seed, progress_bar=True)
 
     def train(self, checkpoint: Path) -> AutoHFPS:
-        return AutoHFPS.from_log(self._log, seed=self._seed, n_updates=self._steps, device="cpu")
+        return AutoHFPS.from_log(self._log, self._seed, objective=self.objective, n_updates=self._steps, device="cpu")
 
     def evaluate(self, model: AutoHFPS, controller: Any) -> Outcome:
-        estimate = estimate_return(model, self._log)
-        known, (low, high) = np.isfinite(estimate.interval).all(), map(answer.number, estimate.interval)
-        value = f"{answer.number(estimate.value)} ({low} to {high})" if known else "unknown"
-        columns = self._log.observation_columns, self._log.action_columns
-        caption = "What the agent would have done at each step, given the logged past."
-        outcome = Outcome(
-            answer.from_estimate(estimate),
-            "the log",
-            Signals(*columns, (self.objective or Objective()).goal(*columns), self._log.sample_time),
-            table=[(f"Return over {estimate.horizon:,} steps", value, answer.number(estimate.logged))],
-            episodes=[Shown("A stretch of the log", caption, *self._stretch(model, controller))],
-            curve=_curve(model, estimate.logged),
-            warnings=[*(estimate.warnings if known else ()), *self._log.warnings],
-        )
-        if outcome.answer.verdict != answer.BETTER:
+        estimate, plant = assess(model, self._log)
+        verdict = answer.from_estimate(estimate, _RIVAL)
+        if plant is not None and plant.rival is not None:
+            env = Simulator(plant)
+            players = (_TakingOver(one, env) for one in (controller, plant.rival.controller()))
+            outcome = commission(Bench(env, *players, _RIVAL, plant.goal, _SEEDS, _BENCH_STEPS), verdict)
+        else:
+            columns = self._log.observation_columns, self._log.action_columns
+            outcome = Outcome(verdict, _RIVAL, Signals(*columns, self._goal, self._log.sample_time))
+            outcome.episodes = [] if plant is None else [_replayed(plant, model)]
+            outcome.curve = _curve(model, estimate.logged)
+        outcome.table = [_returns(estimate)]
+        outcome.fit = _fit(plant) if plant is not None and plant.goal.pairs else None
+        outcome.warnings += [*(estimate.warnings if np.isfinite(estimate.interval).all() else ()), *self._log.warnings]
+        if verdict.verdict != answer.BETTER and not outcome.answer.advice:
             advice = "A longer log helps, and so does one in which some of the actions were moved a little."
             outcome.answer = outcome.answer._replace(advice=advice)
         return outcome
 
-    def _stretch(self, model: AutoHFPS, controller: Any) -> tuple[Steps, Steps]:
-        steps, seen = self._log.steps, Layout(model.observation_space, "observation")
-        starts = np.flatnonzero(steps.first)
-        lengths = np.diff(starts, append=len(self._log)).clip(max=_SHOWN_STEPS)
-        rows = slice(start := starts[lengths.argmax()], start + lengths.max())
-        logged = steps._replace(observations=steps.observations[rows], actions=steps.actions[rows])
-        told = zip(logged.observations, [None, *logged.actions], strict=False)
-        chosen = [np.ravel(controller(seen.unflatten(row), applied)) for row, applied in told]
-        return logged._replace(actions=np.array(chosen, float)), logged
+
+class _TakingOver:
+    """A controller that starts each episode of the simulator from where the log's action stood."""
+
+    def __init__(self, controller: Any, env: Simulator) -> None:
+        self._controller, self._env, self._starting = as_controller(controller), env, True
+
+    def reset(self) -> None:
+        self._controller.reset()
+        self._starting = True
+
+    def __call__(self, observation: Any, applied: Any = None) -> Any:
+        if self._starting:
+            applied, self._starting = self._env.plant.acted.unflatten(self._env.action_at_start), False
+        return self._controller(observation, applied)
+
+
+def _returns(estimate: Estimate) -> tuple[str, ...]:
+    value, low, high, logged = map(answer.number, (estimate.value, *estimate.interval, estimate.logged))
+    known = np.isfinite(estimate.interval).all()
+    return f"Return over {estimate.horizon:,} steps", f"{value} ({low} to {high})" if known else "unknown", logged
+
+
+def _replayed(plant: FittedPlant, model: AutoHFPS) -> Shown:
+    def steps(rollout: Rollout) -> Steps:
+        observations, actions, rewards, alive = (part[0, 0] for part in rollout)
+        length = np.count_nonzero(alive > 0.5)
+        ending = observations[length][None], np.array([length < len(alive)]), np.ones(1, bool)
+        return Steps(observations[:length], actions[:length], rewards[:length], np.arange(length) == 0, *ending)
+
+    played = plant.play(model.agent() or model, plant.scenes.take([0]), members=[0])
+    caption = "The log's own steps, and what the simulator says that the agent would have done in their place."
+    return Shown("A stretch of the log", caption, steps(played), steps(plant.logged))
+
+
+def _fit(plant: FittedPlant) -> Fit:
+    (measured, simulated), width = plant.held_out_run(), plant.tape.width
+    caption = (
+        "Each figure is the median and the spread over the simulator's members. The plot runs the best model on the "
+        "logged actions of a stretch that it was not fitted to. A disturbance that was not measured shows as a gap."
+    )
+    table, readings = [list(row) for row in plant.fit.table], plant.roles.judged.tolist()
+    return Fit(table, caption, readings, measured[:, :width], simulated[:, :width], measured[:, width:])
 
 
 def _curve(model: AutoHFPS, logged: float) -> Curve | None:
-    """Training on a log makes a few candidates in turn. Those that the log cannot judge are left out."""
-    candidates = vars(model)["_candidates"]
+    """Conservative training makes a few candidates in turn. Those that the log cannot judge are left out."""
+    candidates = vars(model).get("_candidates")
+    if not candidates:
+        return None
     judged = [candidate for candidate in candidates if np.isfinite(candidate["interval"]).all()]
     kept = next(candidate["updates"] for candidate in candidates if candidate["chosen"])
     caption = f"Each point is a candidate, bolder than the one before. The agent is the one after {kept:,} updates."

@@ -1,5 +1,5 @@
-"""Conservative training on a log, and estimates of a model's return from one."""
+"""Controllers from a log, by way of a simulator or by conservative training, and estimates of their return."""
 
-from sb3_hodgeflow.offline._estimate import estimate_return
+from sb3_hodgeflow.offline.estimate import estimate_return
 
 __all__ = ["estimate_return"]

@@ -49,8 +49,8 @@ class Runs(NamedTuple):
 
     @property
     def rewards(self) -> np.ndarray:
-        assert self.log.steps.rewards is not None
-        return self.log.steps.rewards[self.rows]
+        """Zeros if the log has none."""
+        return np.zeros(self.size) if self.log.steps.rewards is None else self.log.steps.rewards[self.rows]
 
     @property
     def terminated(self) -> np.ndarray:

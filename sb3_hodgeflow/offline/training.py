@@ -1,33 +1,32 @@
 """Conservative Q-learning on a log: a few candidates, each bolder than the last, and the choice between them."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
-from tqdm.auto import tqdm
 
-from sb3_hodgeflow._checks import check_count, check_range
+from sb3_hodgeflow._options import option
+from sb3_hodgeflow._progress import progress
+from sb3_hodgeflow.identify.batch import FittedPlant, Rollout
+from sb3_hodgeflow.identify.proposal import UninformativeLog
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
-from sb3_hodgeflow.learning.experience import Experience
 from sb3_hodgeflow.learning.learner import Learner
 from sb3_hodgeflow.learning.optimization import set_rates
-from sb3_hodgeflow.learning.policies import QPolicy
+from sb3_hodgeflow.learning.rare import Risks
 from sb3_hodgeflow.learning.schedules import learning_rate_schedule
+from sb3_hodgeflow.learning.spaces import describe_actions, describe_observations
 from sb3_hodgeflow.offline import _levels
-from sb3_hodgeflow.offline._estimate import Estimate, judge
-from sb3_hodgeflow.offline._evaluation import Evaluator
+from sb3_hodgeflow.offline._memory import choose_memory
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import minibatches
-from sb3_hodgeflow.offline._spaces import action_space_of, columns_of, degrees_for, in_spaces, levels_for
-from sb3_hodgeflow.offline._survey import Survey, read
+from sb3_hodgeflow.offline.columns import degrees_for, levels_for
+from sb3_hodgeflow.offline.estimate import judge, runs_away
+from sb3_hodgeflow.offline.study import Effort, Study
 from sb3_hodgeflow.plant import Log
 from sb3_hodgeflow.runtime.memory import Memory
-
-__all__ = ["Effort", "action_space_of", "choices_for", "columns_of", "survey_in", "survey_of", "train"]
 
 
 class Stage(NamedTuple):
@@ -52,97 +51,87 @@ _FEWEST_UPDATES, _MOST_UPDATES = 6000, 100_000
 # A log with fewer runs is cut into this many, or its model would never have started with an empty memory.
 _FEWEST_RUNS, _SHORTEST_CUT = 40, 50
 _SCALE_SAMPLE, _TRANSIENT = 20_000, 3.0
+# The memory of a longer log is chosen on a sample of stretches.
+_MOST_STEPS, _MOST_CELLS, _LONGEST_RUN = 40_000, 4_000_000, 2000
 _SLOW_PLANT, _TRACES = 4, (8, 32)  # The window from which a plant counts as slow, and its running averages.
 
 
-class Effort(NamedTuple):
-    """The keywords of ``from_log`` and ``pretrain``."""
-
-    n_updates: int | None
-    residual_pessimism: float
-    progress_bar: bool
-
-    @classmethod
-    def checked(cls, n_updates: float | None, residual_pessimism: float, progress_bar: bool) -> "Effort":
-        count = None if n_updates is None else check_count("n_updates", n_updates)
-        return cls(count, check_range("residual_pessimism", residual_pessimism, 0, 1e30), progress_bar)
-
-
-def survey_of(log: Any) -> Survey:
-    return Survey(read(log))
-
-
-def survey_in(log: Any, observations: Space, actions: Space, named: dict[str, Any] | None, env: Any) -> Survey:
-    """The survey of a log in a model's spaces, under the names that the model keeps or its environment gives."""
-    return Survey(in_spaces(read(log), observations, actions, named, env))
-
-
-def choices_for(survey: Survey, space: Space, has_environment: bool) -> dict[str, Any]:
+def choices_for(study: Study) -> dict[str, Any]:
     """The arguments of ``HFPS`` that follow from the log."""
-    memory = survey.memory
-    if memory.window >= _SLOW_PLANT and has_environment and not memory.traces:
+    log, space = study.log, study.action_space
+    memory = Memory() if study.memoryless else _memory_for(log, space)
+    if memory.window >= _SLOW_PLANT and study.has_environment and not memory.traces:
         memory = Memory(memory.window, _TRACES)  # They pay once the environment adds its steps.
-    log = survey.runs.log
     grid = {"action_levels": levels_for(log, space), "action_degree": degrees_for(log, space)}
     return {"gamma": GAMMA, "memory": memory, **grid}
+
+
+def _memory_for(log: Log, space: Space) -> Memory:
+    runs, seen, actions = Runs.of(log), describe_observations(log.observation_space), describe_actions(space, 2)
+    size = min(_MOST_STEPS, _MOST_CELLS // (seen.width + actions.width))
+    runs = runs if runs.size <= size else runs.cut(_LONGEST_RUN).thinned(size)
+    buffer = TransitionBuffer(runs.size + 1, log.observation_space, space, "cpu")
+    fill(buffer, runs)
+    before, after = (seen.encode(runs.observations(after=side)) for side in (False, True))
+    return choose_memory(buffer, seen, actions, np.column_stack((after - before * seen.numeric, runs.rewards)))
 
 
 class Outcome(NamedTuple):
     """:param candidates: for each, its ``updates``, ``value``, ``interval`` and whether it was ``chosen``"""
 
     stage: Stage
+    updates: int
     reasons: list[str]
     candidates: list[dict[str, Any]]
 
 
-def train(learner: Learner, buffer: TransitionBuffer, survey: Survey, effort: Effort, fixed: dict[str, Any]) -> Outcome:
+def train(learner: Learner, buffer: TransitionBuffer, study: Study, effort: Effort, fixed: dict[str, Any]) -> Outcome:
     """Fill the empty ``buffer`` with the log, and train the learner on it.
 
     :param fixed: the arguments that the user gave. They take the place of each stage's own
+    :raises UninformativeLog: if every candidate runs away on the simulator, and no environment will correct it
     """
-    log, policy = survey.runs.log, learner.policy
-    if effort.residual_pessimism and not hasattr(policy, "potential_net"):
-        raise ValueError("residual_pessimism needs a potential, and this algorithm has none: use HFPS")
+    log, policy = study.log, learner.policy
     total = effort.n_updates or min(max(1.2 * len(log), _FEWEST_UPDATES), _MOST_UPDATES)
-    stages, reasons = STAGES, [f"The log showed that {_remembered(survey)} helped to predict what came next."]
-    if limits := survey.why_only_imitate:
-        warnings.warn(" ".join(limits), stacklevel=4)
-        stages, reasons = (STAGES[0]._replace(conservatism=STAGES[0].td_clip),), [*reasons, *limits]
+    stages, reasons = STAGES, [f"The model remembers {_remembered(policy.memory)}.", *study.why_only_imitate]
+    if study.why_only_imitate:
+        stages = (STAGES[0]._replace(conservatism=STAGES[0].td_clip),)
     stages = tuple(one._replace(**{name: fixed[name] for name in fixed.keys() & one._fields}) for one in stages)
-    rounds = [max(round(total * stage.share / _ROUND), 1) for stage in stages]
+    counts = np.diff(np.ceil(total * np.cumsum([0, *(stage.share for stage in stages)]) - 1e-6)).astype(int).tolist()
 
-    load_log(learner, buffer, Runs.of(log))
-    evaluator, nearest, states = Evaluator(survey), _levels.nearest_logged(policy, log), _states(policy, survey)
-    weights, returns, estimates, hidden = [], [], [], not effort.progress_bar
-    with tqdm(total=_ROUND * sum(rounds), desc="Learning from the log", unit=" updates", disable=hidden) as bar:
-        for stage, n_rounds in zip(stages, rounds, strict=True):
+    reasons += load_log(learner, buffer, Runs.of(log))
+    nearest, weights, replays = _levels.nearest_logged(policy, log), [], []
+    with progress("Learning from the log", sum(counts), effort.progress_bar) as update:
+        for stage, count in zip(stages, counts, strict=True):
             with learner.using(**_changes(learner, log, stage, effort.residual_pessimism, fixed)):
-                fit(learner, buffer, n_rounds, fixed, bar.update)
-            scores = np.where(nearest == np.arange(len(nearest)), policy.scores(states), -np.inf)
-            actions = policy.actions.decode(policy.actions.best(scores)).reshape(len(states), -1).astype(np.float64)
+                fit(learner, buffer, count, fixed, lambda done: update(advance=done))
             weights.append(copy.deepcopy(policy.state_dict()))
-            returns.append(evaluator.returns(actions))
-            estimates.append(judge(evaluator, returns[-1], survey.untried(actions)))
+            with learner.using():
+                _levels.forbid_unlogged(learner, nearest)
+                agent = learner.agent()
+            policy.load_state_dict(weights[-1])
+            replays += [study.plant.replay(agent)] if study.plant and agent else []
 
-    best = _choose(evaluator, returns, estimates)
+    buffer.charged, best, candidates = None, 0, []
+    if study.plant and replays:
+        best = _choose(study.plant, replays, study.has_environment)
+        estimates = (judge(study.plant, replay) for replay in replays)
+        candidates = [
+            {"updates": sum(counts[: i + 1]), "value": e.value, "interval": list(e.interval), "chosen": i == best}
+            for i, e in enumerate(estimates)
+        ]
     policy.load_state_dict(weights[best])
     _levels.forbid_unlogged(learner, nearest)
-    candidates = [
-        {"updates": _ROUND * sum(rounds[: i + 1]), "value": e.value, "interval": list(e.interval), "chosen": i == best}
-        for i, e in enumerate(estimates)
-    ]
     if len(stages) > 1:
-        why = (
-            "The log shows that it gains over the most cautious"
-            if best
-            else "The log shows no clear gain from a bolder"
+        why = "that it gains over the most cautious" if best else "no clear gain from a bolder"
+        reasons.append(
+            f"Of {len(stages)} candidates, kept the one that {stages[best].manner}. The log shows {why} one."
         )
-        reasons.append(f"Of {len(stages)} candidates, kept the one that {stages[best].manner}. {why} one.")
-    return Outcome(stages[best], reasons, candidates)
+    return Outcome(stages[best], sum(counts), reasons, candidates)
 
 
 def fit(
-    learner: Learner, buffer: TransitionBuffer, n_rounds: int, fixed: dict[str, Any], count: Callable[[int], Any]
+    learner: Learner, buffer: TransitionBuffer, n_updates: int, fixed: dict[str, Any], count: Callable[[int], Any]
 ) -> None:
     """Make one stage's updates. Unless it is ``fixed``, the rate falls to zero."""
     settings, rng = learner.settings, np.random.default_rng(np.random.randint(2**31))
@@ -153,27 +142,27 @@ def fit(
     other = fixed.get("potential_learning_rate")
     potential_rate = rate if other is None else learning_rate_schedule("potential_learning_rate", other)
     interval = max(round(fixed.get("target_update_interval", _ROUND) / _ROUND), 1)
-    for done in range(n_rounds):
-        left = 1 - done / n_rounds
+    for done, start in enumerate(range(0, n_updates, _ROUND)):
+        left, size = 1 - start / n_updates, min(_ROUND, n_updates - start)
         set_rates(learner.policy, rate(left), potential_optimizer=potential_rate(left))
-        learner.train_on(islice(batches, _ROUND))
+        learner.train_on(islice(batches, size))
         if (done + 1) % interval == 0:
             learner.update_target()
-        count(_ROUND)
+        count(size)
 
 
-def _remembered(survey: Survey) -> str:
-    window = survey.memory.window
-    parts = [f"the last {window} steps" if window > 1 else "the last step"] * (window > 0)
-    return " and ".join(parts + ["running averages"] * bool(survey.memory.traces)) or "no earlier step"
+def _remembered(memory: Memory) -> str:
+    parts = [f"the last {memory.window} steps" if memory.window > 1 else "the last step"] * (memory.window > 0)
+    return " and ".join(parts + ["running averages"] * bool(memory.traces)) or "no earlier step"
 
 
-def load_log(learner: Learner, buffer: TransitionBuffer, runs: Runs) -> None:
-    """Write the runs into an empty buffer, and scale the learner's inputs to them."""
+def load_log(learner: Learner, buffer: TransitionBuffer, runs: Runs) -> list[str]:
+    """Write the runs into an empty buffer, and scale the learner's inputs to them. Return what is risky in them."""
     policy = learner.policy
     if len(runs.lengths) < _FEWEST_RUNS:
         runs = runs.cut(max(runs.size // _FEWEST_RUNS, _SHORTEST_CUT, 4 * policy.memory.window))
     fill(buffer, runs)
+    risks = Risks(buffer).review()
     experience = learner.experience(buffer)
     assert experience is not None and policy.scaling is not None
     experience.prepare(learner.settings.gamma, 1)
@@ -185,16 +174,7 @@ def load_log(learner: Learner, buffer: TransitionBuffer, runs: Runs) -> None:
     furthest = np.quantile(np.abs(features - means), 0.999, axis=0)
     variances[:] = np.square(furthest / _TRANSIENT).clip(variances, _TRANSIENT**2 * variances)
     policy.scaling.set_extra_state(moments)
-
-
-def _states(policy: QPolicy, survey: Survey) -> np.ndarray:
-    """The survey's states, as the policy's network reads them."""
-    inputs, size = policy.inputs, survey.runs.size
-    buffer = TransitionBuffer(size + 1, policy.observation_space, policy.action_space, "cpu")
-    fill(buffer, survey.runs)
-    experience = Experience(buffer, inputs, None)
-    experience.prepare(1.0, 1)
-    return inputs.scale(experience.features(np.arange(size), after=False))
+    return [str(risk) for risk in risks]
 
 
 def _changes(learner: Learner, log: Log, stage: Stage, pessimism: float, fixed: dict[str, Any]) -> dict[str, Any]:
@@ -211,13 +191,22 @@ def _changes(learner: Learner, log: Log, stage: Stage, pessimism: float, fixed: 
     }
 
 
-def _choose(evaluator: Evaluator, returns: list[np.ndarray], estimates: list[Estimate]) -> int:
-    """The best of the candidates that clearly beat the first, or else the first.
+def _choose(plant: FittedPlant, replays: list[Rollout], has_environment: bool) -> int:
+    """The most cautious candidate that does not run away, unless a bolder one beats it on every member."""
+    sound = [i for i, replay in enumerate(replays) if not runs_away(plant, replay)]
+    if not sound and not has_environment:
+        raise UninformativeLog(
+            f"Every controller learned from {plant.log.source} runs away on the simulator, far beyond what the log "
+            "holds. Record a longer log in which about one action in five is moved a little at random. If a reading "
+            f"has a set point, name it with {option('track')}."
+        )
+    first, *bolder = sound or [0]
+    gains = {i: replays[i].returns - replays[first].returns for i in bolder}
+    sure = {i: g.mean(axis=1).min() - 2 * g.mean(axis=0).std() / np.sqrt(g.shape[1]) for i, g in gains.items()}
+    clear = [i for i in bolder if sure[i] > 0 and np.isfinite(judge(plant, replays[i]).interval).all()]
+    return max(clear, key=sure.__getitem__, default=first)
 
-    They are judged on the steps that they were fitted to, which flatters the bolder ones. So a gain counts only
-    beyond the luck in the log's own return.
-    """
-    gains = [other - returns[0] for other in returns]
-    sure = [gain[:, 0].mean() - 2 * gain.std() - evaluator.logged.std() for gain in gains]
-    clear = [i for i, estimate in enumerate(estimates) if sure[i] > 0 and np.isfinite(estimate.interval).all()]
-    return max(clear, key=lambda i: gains[i][:, 0].mean() - gains[i].std(), default=0)
+
+def hold(buffer: TransitionBuffer, log: Log) -> None:
+    """Write a log into an empty buffer."""
+    fill(buffer, Runs.of(log))

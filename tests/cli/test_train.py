@@ -17,7 +17,7 @@ from sb3_hodgeflow import AutoHFPS, Objective, record
 from sb3_hodgeflow._user_code import load
 from sb3_hodgeflow.cli import main
 from sb3_hodgeflow.job import answer, figures, runner
-from sb3_hodgeflow.offline._estimate import Estimate
+from sb3_hodgeflow.offline.estimate import Estimate
 
 # The cost is the distance of the action from the observed target, so `perfect` pays 0 and `far` at least 50 a step.
 PLANT = """
@@ -170,7 +170,6 @@ def test_a_folder_of_the_first_release_opens_and_keeps_its_agent(quick):
     assert b"Mean error of temperature" in files()["report.html"] and "controller.c" in files()
 
 
-@pytest.mark.xfail(reason="LogJob does not use the simulator yet")
 def test_a_log_that_cannot_tell_gives_a_test_and_no_controller(quick, capsys):
     # The valve follows the reading exactly, at one set point.
     reading = 50 + np.random.default_rng(0).normal(0, 0.1, 3000)
@@ -186,7 +185,7 @@ def test_an_endless_plant_with_a_log_and_no_controller_is_cut_pretrained_and_mee
     monkeypatch.setattr("sb3_hodgeflow.job.on_plant._PROBE", 100)
     monkeypatch.setattr("sb3_hodgeflow.job.on_plant._ENDLESS", 20)
     assert train("--log", "dial.csv", source="dial:Endless") == 0
-    assert b"The log showed" in files()["report.html"]
+    assert b"The model remembers" in files()["report.html"]
     assert "random actions" in headline()
     assert all(words in files()["report.html"] for words in (b"cut at 20 steps", b"pass --controller"))
 
@@ -232,7 +231,7 @@ def test_a_log_of_labelled_actions_gives_a_controller_that_names_them(monkeypatc
     table = {"episode": np.arange(1200) // 20, "<i>level</i> $ [m]": level, "valve": np.where(opened, "open", "<shut>")}
     pd.DataFrame({**table, "reward": np.where(opened, level, -level)}).to_csv("plant.csv", index=False)
     assert train("--action", "valve", source="plant.csv") == 0
-    assert headline() == "By the log, the agent is probably better than the logged behaviour."
+    assert headline() == "By the log, the agent is probably better than your controller."
     assert b"<i>" not in files()["report.html"] and files()["report.html"].count(b"data:image/png") == 2
     controller = runpy.run_path("out/controller.py")["Controller"]()
     assert [controller.label(controller([level])) for level in (-0.8, 0.8)] == ["<shut>", "open"]
@@ -246,9 +245,9 @@ def test_a_log_of_labelled_actions_gives_a_controller_that_names_them(monkeypatc
 
 def test_the_answer_from_a_log_quotes_no_guess():
     unknown = Estimate(-70.0, (-np.inf, np.inf), -100.0, (-np.inf, np.inf), 200, ("Too short.",))
-    assert (told := answer.from_estimate(unknown)).verdict == "unclear"
+    assert (told := answer.from_estimate(unknown, "yours")).verdict == "unclear"
     assert "70" not in told.amount and told.certainty.startswith("Too short.")
-    worse = answer.from_estimate(Estimate(-120.0, (-150.0, -90.0), -100.0, (-30.0, -10.0), 200, ()))
+    worse = answer.from_estimate(Estimate(-120.0, (-150.0, -90.0), -100.0, (-30.0, -10.0), 200, ()), "yours")
     assert worse.verdict == "worse" and "20% higher" in worse.amount and "loses between 10 and 30" in worse.certainty
 
 

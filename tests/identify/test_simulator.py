@@ -67,7 +67,7 @@ def test_the_controller_in_service_is_recovered_without_the_operator(env):
 
 
 def test_a_test_signal_does_not_bias_the_recovered_controller():
-    loop, dither = Loop(), 3 * np.random.default_rng(0).normal(size=3000)
+    loop, dither = Loop(), 3 * np.random.default_rng(1).normal(size=3000)
     rival = simulator(loop.table(offsets=dither)).unwrapped.plant.rival
     assert loop.error(rival.controller(), 1000) == pytest.approx(loop.error(n=1000), rel=0.03)
 

@@ -2,14 +2,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
-from sb3_hodgeflow.offline._training import survey_of
 
 from sb3_hodgeflow import Memory, read_log, record
+from sb3_hodgeflow.identify.spaces import action_space_of, valve_space_of
+from sb3_hodgeflow.identify.tape import Tape
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
-from sb3_hodgeflow.offline._evaluation import Evaluator, horizon_of
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import sparseness
-from sb3_hodgeflow.offline._spaces import action_space_of, levels_for
+from sb3_hodgeflow.offline.columns import levels_for
+from sb3_hodgeflow.offline.training import _memory_for
 from tests.helpers import Counter
 from tests.offline.plants import choice_table
 
@@ -76,19 +77,19 @@ def test_the_memory_reaches_the_action_that_still_acts(delay):
     rng = np.random.default_rng(0)
     action = rng.normal(size=2000)
     table = {"x": rng.normal(size=2000), "action": action, "reward": np.roll(action, delay)}
-    assert survey_of(pd.DataFrame(table)).memory == Memory(delay)
+    log = read_log(pd.DataFrame(table))
+    assert _memory_for(log, log.action_space) == Memory(delay)
 
 
 def test_the_horizon_is_an_episode_or_a_stretch_of_one_long_run():
-    assert horizon_of(Runs.of(record(Counter(30), lambda _: 0, 310))) == 30
-    assert horizon_of(Runs.of(record(Counter(10**6), lambda _: 0, 1000))) == 50
+    assert Tape.of(record(Counter(30), lambda _: 0, 310)).horizon == 30
+    assert Tape.of(record(Counter(10**6), lambda _: 0, 1000)).horizon == 50
 
 
-def test_the_logged_return_is_the_mean_over_episodes_and_ignores_the_cut_one():
-    lengths = [4, 8] * 30
-    done = np.concatenate([np.arange(length) == length - 1 for length in lengths] + [np.zeros(3, bool)])
-    table = choice_table([0, 1], [2.0, 2.0], len(done)).assign(terminated=done)
-    assert Evaluator(survey_of(table)).logged[0, 0] == pytest.approx(12.0)
+@pytest.mark.parametrize(("name", "bounds"), [("action [%]", (0, 60)), ("action [kW]", (20, 60))])
+def test_a_valve_may_go_beyond_its_log_only_to_known_bounds_and_not_past_a_limit(name, bounds):
+    space = valve_space_of(read_log(pd.DataFrame({"x": 1.0, name: np.linspace(20, 70, 1000).clip(max=60)})))
+    assert (space.low[0], space.high[0]) == bounds
 
 
 def test_sparseness_is_the_distance_to_the_fifth_nearest_point():

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_hodgeflow import HFPS, AutoHFPS, estimate_return, read_log, record
 from sb3_hodgeflow.envs import Heater, PIController
 from sb3_hodgeflow.learning.learner import Learner
-from sb3_hodgeflow.offline import training
+from sb3_hodgeflow.offline import choice, training
 from sb3_hodgeflow.offline._runs import Runs
 from tests.helpers import Noise, assert_same, assert_same_race, make, no_warnings, reload, snapshot
 from tests.offline.plants import Dial, choice_table, dial_table
@@ -135,10 +135,9 @@ def test_levels_beyond_the_log_stay_ruled_out_on_the_plant(highest, degree):
     assert model.choices["action_degree"] == degree and np.array(env.actions)[:, 1].max() <= 76
 
 
-def test_text_actions_keep_their_labels_and_progress_is_shown(capsys):
+def test_text_actions_keep_their_labels():
     model = AutoHFPS.from_log(choice_table(["off", "on"], [0, 1.0]), 0, n_updates=240)
     assert model._columns["actions"][0]["labels"][model.controller()([0.0])] == "on"
-    assert "Learning from the log: 100%" in capsys.readouterr().err
     with pytest.raises(ValueError, match=r"holds \['low', 'on'\], and the model learned on \['off', 'on'\]"):
         estimate_return(model, choice_table(["low", "on"], [0, 1.0]))
 
@@ -166,7 +165,7 @@ def test_both_paths_agree_and_pessimism_changes_the_update():
         model = HFPS._for_spaces(log.observation_space, log.action_space, fused=fused, **settings)
         training.load_log(model.learner, model.replay_buffer, Runs.of(log))
         with model.learner.using(**training._changes(model.learner, log, training.STAGES[0], pessimism, {})):
-            training.fit(model.learner, model.replay_buffer, 2, {}, lambda _: None)
+            training.fit(model.learner, model.replay_buffer, 16, {}, lambda _: None)
         weights[fused, pessimism] = model.policy.q_net.parameters_to_vector()
     assert weights[True, 0.5] == pytest.approx(weights[False, 0.5], abs=1e-4)
     assert weights[True, 0.5] != pytest.approx(weights[True, 0.0], abs=1e-3)
@@ -175,14 +174,15 @@ def test_both_paths_agree_and_pessimism_changes_the_update():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda table: table.drop(columns="reward"), "no rewards. Record how good"),
+        (lambda table: table.drop(columns="reward"), "no rewards, and no reading with a set point"),
         (lambda table: table.drop(columns="action [%]"), "no actions. Record what"),
         (lambda table: table.assign(**{"action [%]": 50.0}), "never changes.*Record a log"),
+        (lambda table: read_log(table.assign(cost=-table.pop("reward")), {"reward": "cost"}), "holds a cost"),
         (lambda table: table[:100], "too short.*Record some"),
     ],
 )
 def test_a_log_that_cannot_teach_says_what_to_record(change, message):
-    for call in (AutoHFPS.from_log, AutoHFPS("MlpPolicy", Dial()).pretrain, lambda log: estimate_return(abs, log)):
+    for call in (AutoHFPS.from_log, AutoHFPS("MlpPolicy", Dial()).pretrain):
         with pytest.raises(ValueError, match=message):
             call(change(dial_table(400)))
 
@@ -200,6 +200,18 @@ def test_a_controller_without_noise_is_imitated_with_a_warning():
     assert model.predict(TARGETS, deterministic=True)[0] == pytest.approx(TARGETS + 5, abs=1.5)
 
 
+def test_a_controller_with_memory_and_no_noise_is_not_imitated_since_that_could_run_away():
+    x = np.random.default_rng(0).normal(size=1500)
+    with pytest.raises(ValueError, match="follow almost exactly from the observations"):
+        quickly(pd.DataFrame({"x": x, "action": x + np.roll(x, 1), "reward": np.roll(x, 5)}))
+
+
+def test_an_action_that_pays_more_but_rarely_costs_far_more_is_avoided():
+    table = choice_table([0, 1], [0.0, 1.0], 10_000)
+    table.loc[np.flatnonzero(table["action"] == 1)[::250], "reward"] = -750.0
+    assert quickly(table, 800).controller()([0.0]) == 0
+
+
 def test_what_the_reader_dropped_and_a_reward_that_never_changes_are_told():
     table = choice_table([0, 1], [1.0, 1.0], 300)
     table.loc[100, "x"] = np.nan
@@ -209,10 +221,12 @@ def test_what_the_reader_dropped_and_a_reward_that_never_changes_are_told():
 
 
 @pytest.mark.filterwarnings("ignore:the DataFrame")
-def test_columns_are_matched_by_name_between_a_log_a_model_and_an_environment():
+def test_columns_are_matched_by_name_between_a_log_a_model_and_an_environment(monkeypatch):
     steps = record("hodgeflow/Heater-v0", PIController(), 600, noise=0.3, seed=0).steps
     temperature, set_point = steps.observations.T
     swapped = pd.DataFrame({"SP": set_point, "PV": temperature, "OP": steps.actions[:, 0], "reward": steps.rewards})
+    monkeypatch.setattr(choice, "tuned_regulators", lambda plant: [])
+    monkeypatch.setattr(choice, "choose", lambda plant, finalists: (finalists[0], []))
     model = AutoHFPS("MlpPolicy", Heater(), seed=0).pretrain(swapped, n_updates=1)
     stored = model.replay_buffer.observations[:100, 0]
     np.testing.assert_allclose(stored, steps.observations[:100])

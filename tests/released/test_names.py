@@ -101,7 +101,7 @@ RESULTS = {
     "plant.signals.Column": "name unit labels",
     "diagnostics.Report": "verdict reason memory_share interval history recurrent delays code recommendation signals "
     "affected td_split roles warnings source n_steps n_episodes max_history seed to_dict save_html",
-    "offline._estimate.Estimate": "value logged horizon interval gain_interval verdict warnings",
+    "offline.estimate.Estimate": "value logged horizon interval gain_interval verdict warnings",
     "hodge.Decomposition": "potential integrable residual integrable_norm residual_norm",
 }
 

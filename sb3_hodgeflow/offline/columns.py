@@ -1,4 +1,4 @@
-"""The spaces of a model that learns from a log. Its actions are the plant's own values, or the indices of text."""
+"""The levels and the columns of a model that learns from a log."""
 
 import warnings
 from typing import Any
@@ -11,33 +11,6 @@ from sb3_hodgeflow.plant.signals import FEW_VALUES
 
 # A continuous action has this many levels across its logged range.
 _LEVELS, _MOST_LEVELS = 21, 201
-# Whole numbers are choices, unless they span more than this or leave more than half of the span unused.
-_WIDEST_CHOICE = 64
-
-
-def action_space_of(log: Log) -> spaces.Space:
-    """A ``Box`` over the logged range, or a discrete space that holds every logged value."""
-    space: Any = log.action_space
-    low, high = log.steps.actions.min(axis=0), log.steps.actions.max(axis=0)
-    if isinstance(space, spaces.Box):
-        return _box(low.reshape(space.shape), high.reshape(space.shape), space.dtype)
-    if all(column.is_text or not column.labels for column in log.action_columns):
-        return space
-    spans, counts = high - low + 1, np.array([len(column.labels) for column in log.action_columns])
-    whole = all(isinstance(label, int | str) for column in log.action_columns for label in column.labels)
-    if not whole or np.any(spans > np.minimum(2 * counts, _WIDEST_CHOICE)):
-        return _box(low, high, np.float32)
-    spans, low = spans.astype(int), low.astype(int)
-    return spaces.Discrete(spans[0], start=low[0]) if len(low) == 1 else spaces.MultiDiscrete(spans, start=low)
-
-
-def _box(low: np.ndarray, high: np.ndarray, dtype: Any) -> spaces.Box:
-    """Rounding to ``dtype`` never widens the range."""
-    inner_low, inner_high = low.astype(dtype), high.astype(dtype)
-    if np.dtype(dtype).kind == "f":
-        inner_low = np.where(inner_low < low, np.nextafter(inner_low, inner_high), inner_low)
-        inner_high = np.where(inner_high > high, np.nextafter(inner_high, inner_low), inner_high)
-    return spaces.Box(inner_low, inner_high, dtype=dtype)
 
 
 def takes_few_values(log: Log) -> list[bool]:
