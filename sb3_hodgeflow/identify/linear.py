@@ -7,6 +7,7 @@ are filtered by 1 / C. Without that filter, a sensor's noise would hide a slow p
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.signal import fftconvolve
@@ -16,10 +17,9 @@ from sb3_hodgeflow.identify.transitions import Transitions, fading_sums, lagged
 from sb3_hodgeflow.plant.objective import Goal
 from sb3_hodgeflow.runtime.spaces import Actions, Observations
 
-#: How many past changes of the readings a model may have.
 ORDERS = (1, 2, 3, 6)
 _SMOOTHINGS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
-_LONGEST_DELAY, _MOST_HELPERS = 64, 6
+_LONGEST_DELAY, _MOST_HELPERS, _STRETCH = 64, 6, 24
 # A model is kept over a simpler one if its errors are smaller by this share.
 _WORTHWHILE = 0.03
 _RIDGE, _HUBER = 1e-9, 2.0
@@ -35,6 +35,7 @@ class Outline:
     :param delays: for each pair and action, the steps before the reading starts to respond, or −1 if it was not seen to
     :param helpers: the other readings that help to predict the tracked ones, the best first
     :param spare: the other readings that the actions move, and that take time to follow them, the slowest first
+    :param clocks: the columns that count time, and so say nothing of the plant
     :param initial: each column's mean at the start of a run
     :param spreads: each column's standard deviation
     """
@@ -47,6 +48,7 @@ class Outline:
     delays: np.ndarray
     helpers: tuple[int, ...]
     spare: tuple[int, ...]
+    clocks: tuple[int, ...]
     initial: np.ndarray
     spreads: np.ndarray
 
@@ -65,21 +67,28 @@ class Outline:
 
 
 @stored
+class Form(NamedTuple):
+    """:param order: how many past changes of the readings a model has
+    :param smoothing: the time scale of C, in steps
+    """
+
+    order: int
+    smoothing: float
+
+
 @dataclass(frozen=True, eq=False)
 class LinearModel:
     """Its signals are the changes of ``columns`` in units of ``outline.sizes``, and then the moves in spans.
 
     :param columns: the readings, the tracked ones first, and then the set points whose changes can be foreseen
     :param weights: of shape (lags, columns, signals): what the signals of that many steps ago add to the next changes
-    :param smoothing: the time scale of C, in steps
     :param noise: the usual size of ε, for each reading
     """
 
     outline: Outline
     columns: tuple[int, ...]
     weights: np.ndarray
-    order: int
-    smoothing: float
+    form: Form
     noise: np.ndarray
 
 
@@ -96,8 +105,8 @@ def outline_of(steps: Transitions, goal: Goal, observations: Observations, actio
         error_sizes[given] = goal.tolerance[given] * np.exp(np.log(error_sizes / goal.tolerance)[given].mean())
     changes, moves = changes / sizes, steps.moves() / (2 * actions.reach)
 
-    taken = {column for pair in goal.pairs for column in pair[:2]}
-    usable = (observations.symbols == 0) & changes.any(axis=0) & ~_clocks(changes) & ~_echoes(steps)
+    taken, clocks = {column for pair in goal.pairs for column in pair[:2]}, _clocks(changes)
+    usable = (observations.symbols == 0) & changes.any(axis=0) & ~clocks & ~_echoes(steps)
     others = [column for column in np.flatnonzero(usable).tolist() if column not in taken]
     spreads = _nonzero(steps.observations.std(axis=0))
     moved = moved_by_actions(steps, others)
@@ -105,7 +114,8 @@ def outline_of(steps: Transitions, goal: Goal, observations: Observations, actio
     delays = _delays(changes[:, tracked], moves, ages)
     helpers = _helpers(changes, moves, ages, tracked, others, max(int(delays.max()), 0))
     initial = steps.observations[ages == 0].mean(axis=0)
-    return Outline(goal, observations, actions, sizes, error_sizes, delays, helpers, tuple(spare), initial, spreads)
+    columns = helpers, tuple(spare), tuple(np.flatnonzero(clocks).tolist())
+    return Outline(goal, observations, actions, sizes, error_sizes, delays, *columns, initial, spreads)
 
 
 def moved_by_actions(steps: Transitions, columns: Sequence[int]) -> np.ndarray:
@@ -127,10 +137,16 @@ def moved_by_actions(steps: Transitions, columns: Sequence[int]) -> np.ndarray:
     return moved
 
 
-def fit(steps: Transitions, outline: Outline, extra: Sequence[int] = (), order: int | None = None) -> LinearModel:
+def fit(
+    steps: Transitions,
+    outline: Outline,
+    extra: Sequence[int] = (),
+    order: int | None = None,
+    smoothing: float | None = None,
+) -> LinearModel:
     """The model of the tracked readings, those with limits and the ``extra`` ones.
 
-    Its smoothing, and its order unless that is given, are those that predict best, one step ahead and several.
+    What is not given of its ``Form`` is that of the simplest model that predicts best, one step ahead and several.
     """
     goal, ages = outline.goal, steps.ages()
     limited = np.flatnonzero(np.isfinite(goal.low) | np.isfinite(goal.high)).tolist()
@@ -139,10 +155,8 @@ def fit(steps: Transitions, outline: Outline, extra: Sequence[int] = (), order: 
     changes, moves = steps.changes() / outline.sizes, steps.moves() / outline.spans
     regression = _Regression(changes[:, readings], moves, ages, outline, order or ORDERS[-1])
 
-    tried = [regression.quick_fits(smoothing, [order] if order else ORDERS) for smoothing in _SMOOTHINGS]
-    errors = {choice: error for fits in tried for choice, error in fits.items()}
-    order, smoothing = min(choice for choice, error in errors.items() if error <= min(errors.values()) + _WORTHWHILE)
-    smoothing = min(_SMOOTHINGS, key=lambda smoothing: errors[order, smoothing])
+    if order is None or smoothing is None:
+        order, smoothing = regression.best_form([order] if order else ORDERS, [smoothing] if smoothing else _SMOOTHINGS)
     of_readings, of_moves, noise = regression.robust_fit(order, smoothing)
 
     trends = {column: _trend(changes[:, [column]], ages, order) for column in set_points if column not in readings}
@@ -152,7 +166,27 @@ def fit(steps: Transitions, outline: Outline, extra: Sequence[int] = (), order: 
     weights[1 : order + 1, :n_readings, :n_readings], weights[:, :n_readings, n_columns:] = of_readings, of_moves
     for i, trend in enumerate(trends.values(), n_readings):
         weights[1 : order + 1, i, i] = trend
-    return LinearModel(outline, (*readings, *trends), weights, order, smoothing, noise)
+    return LinearModel(outline, (*readings, *trends), weights, Form(order, smoothing), noise)
+
+
+def highest_gain(steps: Transitions, model: LinearModel) -> float:
+    """How many times as strongly as the model the tracked readings surely responded, in any short stretch of steps."""
+    outline, ages, n_columns = model.outline, steps.ages(), len(model.columns)
+    changes, moves = (steps.changes() / outline.sizes)[:, model.columns], steps.moves() / outline.spans
+    weights, lags = model.weights[:, : len(outline.tracked)].swapaxes(0, 1), range(len(model.weights))
+    own = lagged(changes, ages, lags) @ weights[:, :, :n_columns].reshape(len(weights), -1).T
+    driven = lagged(moves, ages, lags) @ weights[:, :, n_columns:].reshape(len(weights), -1).T
+    kept, noise = ages >= len(lags), np.tile(model.noise[: len(weights)], 2)
+    if (n_rows := np.count_nonzero(kept) // _STRETCH * _STRETCH) == 0:
+        return 1.0
+    both = np.hstack((changes[:, : len(weights)] - own, driven))[kept] / noise
+    ages, smoothing = ages[kept] - len(lags), model.form.smoothing
+    both = _without_starts(_filtered(both, ages, smoothing), ages, smoothing)[:n_rows]
+    seen, expected = (half.reshape(n_rows // _STRETCH, -1) for half in np.hsplit(both, 2))
+    strengths = np.square(expected).sum(axis=1) + 1e-12
+    gains = (seen * expected).sum(axis=1) / strengths
+    doubts = np.sqrt(np.square(seen - gains[:, None] * expected).mean(axis=1) / strengths)
+    return float((gains - 4 * doubts).max())
 
 
 class _Regression:
@@ -173,11 +207,9 @@ class _Regression:
     def _width(self, order: int) -> int:
         return self._n_readings * (1 + order) + self._n_actions * (self._last - self._first + 1 + order)
 
-    def _filtered(self, order: int, smoothing: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _problem(self, filtered: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The terms, the changes, and weights that count a row less the further the plant was from rest."""
-        rows = self._rows[:, : self._width(order)]
-        for pole in poles_of(smoothing):
-            rows = fading_sums(rows, self._ages, pole)
+        rows = _without_starts(filtered, self._ages, smoothing)
         changes, terms = rows[:, : self._n_readings], rows[:, self._n_readings :]
         squares = np.square(terms)
         unrest = squares @ (1 / _nonzero(squares.mean(axis=0)))
@@ -192,9 +224,15 @@ class _Regression:
         of_moves = np.concatenate((waiting, early.reshape(-1, n_actions, n_readings), late[:, n_readings:]))
         return late[:, :n_readings].swapaxes(1, 2), of_moves.swapaxes(1, 2)
 
-    def quick_fits(self, smoothing: float, orders: Sequence[int]) -> dict[tuple[int, float], float]:
+    def best_form(self, orders: Sequence[int], smoothings: Sequence[float]) -> Form:
+        errors = {form: error for one in smoothings for form, error in self._errors(orders, one).items()}
+        order = min(form.order for form, error in errors.items() if error <= min(errors.values()) + _WORTHWHILE)
+        return min((form for form in errors if form.order == order), key=errors.__getitem__)
+
+    def _errors(self, orders: Sequence[int], smoothing: float) -> dict[Form, float]:
         """For each order, the logarithm of the tracked readings' error, one step ahead and several."""
-        terms, changes, weights = self._filtered(max(orders), smoothing)
+        filtered = _filtered(self._rows, self._ages, smoothing)
+        terms, changes, weights = self._problem(filtered, smoothing)
         weighted, errors, horizon = terms.T * weights, {}, 3 * self._last + 8
         gram, cross = weighted @ terms, weighted @ changes
         for order in orders:
@@ -203,13 +241,17 @@ class _Regression:
             surprises = changes - terms[:, :width] @ solution
             effects = _effects(self._unpacked(solution, order)[0], poles_of(smoothing), horizon)[:, : self._n_tracked]
             ahead = fftconvolve(surprises[:, None], effects, axes=0).sum(axis=2)
-            sizes = [np.abs(error[:, : self._n_tracked]).mean(axis=0) for error in (surprises, ahead)]
-            errors[order, smoothing] = float(np.log(np.add(sizes, 1e-5)).mean())
+            # One step ahead, the starts count: a regulator must live with them.
+            at_once = filtered[:, : self._width(order)] @ np.vstack((np.eye(self._n_readings), -solution))
+            sizes = [np.abs(error[:, : self._n_tracked]).mean(axis=0) for error in (at_once, ahead)]
+            errors[Form(order, smoothing)] = float(np.log(np.add(sizes, 1e-5)).mean())
         return errors
 
     def robust_fit(self, order: int, smoothing: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A, B and the size of ε. Huber's weights keep a load's step, or a bad reading, from bending the fit."""
-        terms, changes, weights = self._filtered(order, smoothing)
+        terms, changes, weights = self._problem(
+            _filtered(self._rows[:, : self._width(order)], self._ages, smoothing), smoothing
+        )
         trust = np.ones(len(terms))
         for _ in range(3):
             weighted = terms.T * (weights * trust)
@@ -219,6 +261,28 @@ class _Regression:
             sizes = np.sqrt(np.square(surprises / noise)[:, : self._n_tracked].mean(axis=1))
             trust = 1 / np.maximum(sizes / _HUBER, 1.0)
         return *self._unpacked(solution, order), noise
+
+
+def _filtered(rows: np.ndarray, ages: np.ndarray, smoothing: float) -> np.ndarray:
+    """By 1 / C, from a state of zero at the start of each run."""
+    for pole in poles_of(smoothing):
+        rows = fading_sums(rows, ages, pole)
+    return rows
+
+
+def _without_starts(rows: np.ndarray, ages: np.ndarray, smoothing: float) -> np.ndarray:
+    """The filter's true state at the start of a run is not known. This removes all that it could explain."""
+    firsts, run, modes = np.flatnonzero(ages == 0), np.cumsum(ages == 0) - 1, list[np.ndarray]()
+
+    def without_modes(values: np.ndarray) -> np.ndarray:
+        for mode in modes:
+            values = values - mode * np.add.reduceat(mode * values, firsts)[run]
+        return values
+
+    for pole in poles_of(smoothing):
+        mode = without_modes(pole ** ages[:, None])
+        modes.append(mode / np.sqrt(np.add.reduceat(mode**2, firsts) + 1e-20)[run])
+    return without_modes(rows)
 
 
 def _effects(of_readings: np.ndarray, poles: Sequence[float], horizon: int) -> np.ndarray:

@@ -15,10 +15,10 @@ from sb3_hodgeflow.identify.linear import LinearModel, poles_of
 from sb3_hodgeflow.runtime import Agent, Memory, Moves, Network
 
 #: A loop that stays this far from the point of oscillation, in the Nyquist plane, settles.
-LEAST_MARGIN = 0.06
+LEAST_MARGIN = 0.1
 _DISCOUNT = 0.998
-# Within the band, a move costs this many times as much.
-_CALM = 30.0
+# Within the band, a move costs at least this many times as much, and noise causes first moves of at most this size.
+_CALM, _BUMP = 150.0, 0.005
 # The weight of a held reading's error, in standard deviations, beside that of a tracked one in its usual size.
 _HOLDING = 0.1
 _FREQUENCIES = np.geomspace(2e-3, np.pi, 240)
@@ -66,16 +66,19 @@ class Regulator:
     margin: float
 
 
-def design(model: LinearModel, tuning: Tuning, start: np.ndarray | None = None) -> Regulator:
+def design(model: LinearModel, tuning: Tuning, start: np.ndarray | None = None, gain: float = 1.0) -> Regulator:
     """:param start: as in ``Agent``
+    :param gain: the highest that the plant has shown, as a multiple of the model's. The margin reaches beyond it
     :raises numpy.linalg.LinAlgError: if no regulator can hold the model
     """
     outline, loop = model.outline, _Loop(model, tuning)
     bold = calm = loop.law(loop.aims, tuning.rho)
-    margin, band = loop.margin(bold), np.zeros(len(outline.spans))
+    margin, band = loop.margin(bold, gain), np.zeros(len(outline.spans))
     if tuning.band:
         calm = loop.law(loop.aims, tuning.rho * _CALM)
-        margin, band = min(margin, loop.margin(calm)), tuning.band * loop.jitter(calm, bold)
+        if (bump := loop.first_move(calm.on_errors).max() / _BUMP) > 1:  # Gains go with the root of 1 / ρ.
+            calm = loop.law(loop.aims, tuning.rho * _CALM * bump**2)
+        margin, band = min(margin, loop.margin(calm, gain)), tuning.band * loop.jitter(calm, bold)
     guards = [loop.law([limit], tuning.rho) for limit in loop.limits]
 
     actions, largest = outline.actions, np.minimum(outline.spans, outline.goal.max_move)
@@ -110,7 +113,7 @@ class _Loop:
 
     def __init__(self, model: LinearModel, tuning: Tuning) -> None:
         outline, goal = model.outline, model.outline.goal
-        self._model, self.poles = model, poles_of(model.smoothing * tuning.smoothing)
+        self._model, self.poles = model, poles_of(model.form.smoothing * tuning.smoothing)
 
         def error(reading: int, set_point: int | None, value: float, size: float) -> np.ndarray:
             row = np.zeros(len(outline.sizes) + 1)
@@ -153,7 +156,7 @@ class _Loop:
         advance[:, n_errors:] += entering[:, :n_columns] @ expected
         push = entering[:, n_columns:] + entering[:, :n_columns] @ model.weights[0, :, n_columns:]
         used, gains = np.ones(size, bool), np.zeros((n_actions, size))
-        used[past].reshape(-1, n_signals)[model.order :, :n_columns] = False
+        used[past].reshape(-1, n_signals)[model.form.order :, :n_columns] = False
         gains[:, used] = _optimal_gains(advance[np.ix_(used, used)], push[used], n_errors, rho)
 
         # ε is what the model did not expect, filtered by 1 / C. So its part of the law is a response to the signals:
@@ -178,26 +181,36 @@ class _Loop:
         on_changes, on_moves = np.split(np.tensordot(blocks, law.on_past, 1), [len(self._model.columns)], axis=2)
         return on_changes + np.multiply.outer(_BACK / (1 - _BACK), law.on_errors @ self._error_changes), on_moves
 
-    def margin(self, law: _Law) -> float:
+    def margin(self, law: _Law, gain: float) -> float:
         """The loop is stable as it is modelled, so it cannot turn unstable without its distance passing through 0."""
         on_changes, on_moves = self._response(law)
         around = np.linalg.solve(np.eye(len(law.on_errors)) + on_moves, on_changes @ self._of_moves)
         outline = self._model.outline
-        margin, delays = outline.goal.margin, np.linspace(-1, 1, 15) * outline.goal.margin * outline.dead_time
+        margin, delays = outline.goal.margin, np.linspace(-1, 1, 15) * outline.goal.margin * max(outline.dead_time, 1)
         delayed = np.linalg.eigvals(around) * np.exp(-1j * np.outer(delays, _FREQUENCIES))[:, :, None]
-        worst_gains = np.clip(-delayed.real / (np.square(np.abs(delayed)) + 1e-300), 1 - margin, 1 + margin)
+        highest = max(1 + margin, gain * (1 + margin / 2))
+        worst_gains = np.clip(-delayed.real / (np.square(np.abs(delayed)) + 1e-300), 1 - margin, highest)
         return float(np.abs(1 + worst_gains * delayed).min())
 
     def jitter(self, calm: _Law, bold: _Law) -> np.ndarray:
-        """At rest under the calm law, the standard deviation of what the bold one would add to each move."""
+        """The standard deviation of what noise makes the bold law add to each move of the calm one.
+
+        That is at rest, or else on taking over, when there is no past yet by which to tell noise from an error.
+        """
         model, (on_changes, on_moves) = self._model, self._response(calm)
-        colour = np.prod([np.ones_like(_BACK), *(1 - pole * _BACK for pole in poles_of(model.smoothing))], axis=0)
+        colour = np.prod([np.ones_like(_BACK), *(1 - pole * _BACK for pole in poles_of(model.form.smoothing))], axis=0)
         noise = self._of_surprises[:, :, : len(model.noise)] * model.noise * colour[:, None, None]
         closed = np.eye(len(calm.on_errors)) + on_moves + on_changes @ self._of_moves
         moves = -np.linalg.solve(closed, on_changes @ noise)
         bold_on_changes, bold_on_moves = self._response(bold)
         added = bold_on_changes @ (noise + self._of_moves @ moves) + bold_on_moves @ moves + moves
-        return np.sqrt(np.trapezoid(np.square(np.abs(added)).sum(axis=2), _FREQUENCIES, axis=0) / np.pi)
+        at_rest = np.sqrt(np.trapezoid(np.square(np.abs(added)).sum(axis=2), _FREQUENCIES, axis=0) / np.pi)
+        return np.maximum(at_rest, 1.4 * self.first_move(bold.on_errors - calm.on_errors))
+
+    def first_move(self, on_errors: np.ndarray) -> np.ndarray:
+        """The standard deviation of the first move that noise alone causes under these gains."""
+        noise = self._model.noise
+        return np.linalg.norm(on_errors @ self._error_changes[:, : len(noise)] * noise, axis=1)
 
 
 def _optimal_gains(advance: np.ndarray, push: np.ndarray, n_errors: int, rho: float) -> np.ndarray:
