@@ -25,18 +25,6 @@ LAYERS = [
     ["cli"],
 ]
 ROWS = {name: row for row, names in enumerate(LAYERS) for name in names}
-# Still to mend: a module, and what it should not use.
-KNOWN = {
-    "cli.diagnose": "diagnostics._advice",
-    "common.off_policy": "_of",
-    "hfps._plant": "_columns",
-    "hfps.feedforward": "_predict_with",
-    "job.answer": "experiments",
-    "job.episodes": "experiments",
-    "job.on_plant": "export._interface",
-    "job.page": "export._header export._interface _decided _reasons",
-    "job.runner": "diagnostics._summary",
-}
 
 
 def parse(path):
@@ -114,11 +102,6 @@ def reached(tree):
             yield name
 
 
-def new(found):
-    short = {(module.removeprefix(f"{PACKAGE}."), what.removeprefix(f"{PACKAGE}.")) for module, what in found}
-    return sorted((module, what) for module, what in short if what not in KNOWN.get(module, "").split())
-
-
 RUN_TIME = {module: {other for other, _ in imports(tree, for_types=False)} for module, tree in TREES.items()}
 
 
@@ -151,7 +134,7 @@ def test_imports_point_up_the_layers():
         for other, _ in own_imports(tree)
         if ROWS[folder(other)] > ROWS[folder(module)]
     ]
-    assert new(found) == []
+    assert found == []
 
 
 def test_no_folder_imports_the_private_modules_or_names_of_another():
@@ -161,7 +144,7 @@ def test_no_folder_imports_the_private_modules_or_names_of_another():
         for other, name in own_imports(tree)
         if folder(other) not in ("", folder(module)) and any(map(is_private, [*other.split("."), name]))
     ]
-    assert new(found) == []
+    assert found == []
 
 
 def test_no_folder_reaches_into_the_private_attributes_of_another():
@@ -178,7 +161,7 @@ def test_no_folder_reaches_into_the_private_attributes_of_another():
         for name in reached(tree)
         if name in ours and name not in defined[folder(module)]
     ]
-    assert new(found) == []
+    assert found == []
 
 
 @pytest.mark.parametrize("name", ["hodge", "runtime", "plant", "wrappers", "envs"])

@@ -1,7 +1,6 @@
 """``AutoHFPS``: several learners share one buffer and take turns, until one is left."""
 
 import copy
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,13 +16,13 @@ from sb3_hodgeflow._text import printable
 from sb3_hodgeflow.auto import entries, plans
 from sb3_hodgeflow.auto.entries import Entry
 from sb3_hodgeflow.auto.lookout import Lookout, screen
+from sb3_hodgeflow.auto.parameters import Parameters
 from sb3_hodgeflow.common.q_learner import QLearner
 from sb3_hodgeflow.hfps import HFPS, MlpPolicy, MultiInputPolicy
 from sb3_hodgeflow.learning.exploration import Exploration
 from sb3_hodgeflow.learning.learner import Learner, Lesson
 from sb3_hodgeflow.learning.policies import State, starting_state
 from sb3_hodgeflow.learning.potential import QStatistics
-from sb3_hodgeflow.learning.settings import Settings
 from sb3_hodgeflow.learning.spaces import describe_observations, has_images
 from sb3_hodgeflow.plant.objective import Goal, Objective
 from sb3_hodgeflow.plant.pairs import Pair
@@ -53,18 +52,8 @@ _FEWEST_STEPS = 1000
 _USUAL_RUN = 30_000
 # The dither on a controller that gathers the first steps, as a share of the action's span.
 _DITHER = 0.05
-# The run that a model from a log is set up for.
-_RUN_AFTER_A_LOG = 30_000
 
 Self = TypeVar("Self", bound="AutoHFPS")
-
-
-class _Parameters(dict):
-    """SB3's parameters, with what else decides an ``AutoHFPS``'s actions."""
-
-    settings: Settings
-    ignored: Sequence[int]
-    champion: Finalist | None
 
 
 class AutoHFPS(HFPS):
@@ -200,10 +189,7 @@ class AutoHFPS(HFPS):
         return super()._network_inputs(observations) if by_levels else QLearner._network_inputs(self, observations)
 
     def get_parameters(self) -> dict[str, dict]:
-        parameters = _Parameters(super().get_parameters())
-        parameters.settings, parameters.ignored = self.settings, self.policy.ignored
-        parameters.champion = self._champion and self._champion._replace(agent=self.agent())  # type: ignore[arg-type]
-        return parameters
+        return Parameters.of(self, super().get_parameters())
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
@@ -212,15 +198,8 @@ class AutoHFPS(HFPS):
         given = load_path_or_dict
         if not isinstance(given, dict):
             given = type(self).load(given, device="cpu", learning_rate=0.0).get_parameters()
-        if isinstance(given, _Parameters):
-            reads_alike = (given.settings.memory, given.ignored) == (self.memory, self.policy.ignored)
-            if given.champion or self._champion or not reads_alike:
-                if given.ignored != self.policy.ignored:
-                    self._ignore(given.ignored)
-                self._race, self._decided, self._champion, self._last_state = None, True, given.champion, None
-                self._choose({name: getattr(given.settings, name) for name in plans.FAVOURITE})
-                self.memory = given.settings.memory
-                self._make_policy()
+        if isinstance(given, Parameters):
+            given.prepare(self)
         elif self._champion is not None:
             raise ValueError(f"This model's winner is {self.winner!r}, which these weights do not steer: use load()")
         super().set_parameters(given, exact_match, device)
@@ -480,6 +459,7 @@ class AutoHFPS(HFPS):
 
         :raises ValueError: if the log cannot show how the plant responds, with the reason
         """
+        # These bring pandas, which a run on an environment does not need.
         from sb3_hodgeflow.identify.fitting import read
         from sb3_hodgeflow.offline import study
 
@@ -497,39 +477,11 @@ class AutoHFPS(HFPS):
         self._learn_from(study, effort)
 
     def _learn_conservatively(self, study: "Study", effort: "Effort") -> "Outcome":
-        """The log makes the choices. On an environment, a race then decides only between kinds of target."""
-        from sb3_hodgeflow.offline import training
+        from sb3_hodgeflow.auto import logs
 
-        self._goal = study.goal
-        self._set_for_the_run(_RUN_AFTER_A_LOG)
-        self._choose({"gradient_steps": 2 * self.gradient_steps, "learning_rate": plans.RATE_AFTER_A_LOG})
-        self._choose(training.choices_for(study))
-        self._setup_lr_schedule()
-        self._make_policy()
-        outcome = super()._learn_conservatively(study, effort)
-        self._reasons = outcome.reasons
-        self._choose({"n_steps": outcome.stage.n_steps, "td_clip": outcome.stage.later_td_clip})
-        return outcome
+        return logs.learn_conservatively(self, study, effort)
 
     def _learn_on(self, plant: "FittedPlant", effort: "Effort") -> None:
-        """Race on the simulator. Its finalists are then judged anew, beside a regulator tuned on all members."""
-        from sb3_hodgeflow.offline import choice
+        from sb3_hodgeflow.auto import logs
 
-        found = f"The objective, with what the log gave: {' '.join(str(plant.objective).splitlines())}"
-        if effort.progress_bar and not self.verbose:
-            print(printable(found), file=sys.stderr)
-        regulators = choice.tuned_regulators(plant)
-        self.objective = replace(plant.objective, tolerance={}, prices={})  # They are in the simulator's reward.
-        self._set_for_the_run(_RUN_AFTER_A_LOG)
-        super()._learn_on(plant, effort)
-        leader = Finalist(LevelsEntrant.kind, "chooses levels of the action", self._agent())  # type: ignore[arg-type]
-        winner, reasons = choice.choose(plant, [*regulators, *(self.finalists or [leader])])
-
-        if self._race is not None and not self._race.is_over:
-            self._race = None
-        self._set_for_the_run(_RUN_AFTER_A_LOG)
-        self._choose({"learning_rate": plans.RATE_AFTER_A_LOG})
-        self._setup_lr_schedule()
-        self.objective = self._settled = plant.objective if self._spaces_from_log else self.objective
-        self._goal, self._charge, self._reasons = self._goal or plant.goal, None, []
-        self._adopt(winner, found, *reasons)
+        logs.learn_on(self, plant, effort, self._spaces_from_log)

@@ -71,7 +71,7 @@ class Workshop:
         return [*self._all_with_margin(first + others), Recipe(form=Form(1, 1.0)).tuned(rho=_STILL)]
 
     def refits(self, best: Recipe) -> list[Recipe]:
-        """The best on the newest batches, with its form chosen afresh, on all of them, and as it is if it still has margin."""
+        """The best in a fresh form on the newest batches, the best on all batches, and the best as it is."""
         newest, best = len(self.batches) - 1, Recipe() if best.is_still else self._bolder(best)
         recent = best._replace(batches=(max(newest - 1, 1), newest), form=None)
         return self._all_with_margin([recent, best._replace(batches=(0, newest)), best])

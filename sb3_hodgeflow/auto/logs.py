@@ -1,0 +1,60 @@
+"""How an ``AutoHFPS`` starts from a log: by a race on the log's simulator, or conservatively on its steps."""
+
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sb3_hodgeflow._text import printable
+from sb3_hodgeflow.auto import plans
+from sb3_hodgeflow.hfps import HFPS
+from sb3_hodgeflow.identify.batch import FittedPlant
+from sb3_hodgeflow.offline import choice, training
+from sb3_hodgeflow.offline.study import Effort, Study
+from sb3_hodgeflow.offline.training import Outcome
+from sb3_hodgeflow.race.finals import Finalist
+from sb3_hodgeflow.race.levels import LevelsEntrant
+
+if TYPE_CHECKING:
+    from sb3_hodgeflow.auto.algorithm import AutoHFPS
+
+# The run that a model from a log is set up for.
+_RUN_AFTER_A_LOG = 30_000
+
+
+def learn_conservatively(model: "AutoHFPS", study: Study, effort: Effort) -> Outcome:
+    """The log makes the choices. On an environment, a race then decides only between kinds of target."""
+    model._goal = study.goal
+    model._set_for_the_run(_RUN_AFTER_A_LOG)
+    model._choose({"gradient_steps": 2 * model.gradient_steps, "learning_rate": plans.RATE_AFTER_A_LOG})
+    model._choose(training.choices_for(study))
+    model._setup_lr_schedule()
+    model._make_policy()
+    outcome = HFPS._learn_conservatively(model, study, effort)
+    model._reasons = outcome.reasons
+    model._choose({"n_steps": outcome.stage.n_steps, "td_clip": outcome.stage.later_td_clip})
+    return outcome
+
+
+def learn_on(model: "AutoHFPS", plant: FittedPlant, effort: Effort, log_alone: bool) -> None:
+    """Race on the simulator. Its finalists are then judged anew, beside a regulator tuned on all members.
+
+    :param log_alone: whether the model has no environment, whose reward would take the place of the log's costs
+    """
+    found = f"The objective, with what the log gave: {' '.join(str(plant.objective).splitlines())}"
+    if effort.progress_bar and not model.verbose:
+        print(printable(found), file=sys.stderr)
+    regulators = choice.tuned_regulators(plant)
+    model.objective = replace(plant.objective, tolerance={}, prices={})  # They are in the simulator's reward.
+    model._set_for_the_run(_RUN_AFTER_A_LOG)
+    HFPS._learn_on(model, plant, effort)
+    leader = Finalist(LevelsEntrant.kind, "chooses levels of the action", model._agent())  # type: ignore[arg-type]
+    winner, reasons = choice.choose(plant, [*regulators, *(model.finalists or [leader])])
+
+    if model._race is not None and not model._race.is_over:
+        model._race = None
+    model._set_for_the_run(_RUN_AFTER_A_LOG)
+    model._choose({"learning_rate": plans.RATE_AFTER_A_LOG})
+    model._setup_lr_schedule()
+    model.objective = model._settled = plant.objective if log_alone else model.objective
+    model._goal, model._charge, model._reasons = model._goal or plant.goal, None, []
+    model._adopt(winner, found, *reasons)

@@ -1,0 +1,38 @@
+"""What ``AutoHFPS.get_parameters`` gives. Weights alone do not decide its actions."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from sb3_hodgeflow.auto import plans
+from sb3_hodgeflow.learning.settings import Settings
+from sb3_hodgeflow.race.finals import Finalist
+
+if TYPE_CHECKING:
+    from sb3_hodgeflow.auto.algorithm import AutoHFPS
+
+
+class Parameters(dict):
+    """SB3's parameters, with the leader's settings, the columns that it ignores, and a winner of another kind."""
+
+    settings: Settings
+    ignored: Sequence[int]
+    champion: Finalist | None
+
+    @classmethod
+    def of(cls, model: "AutoHFPS", weights: dict[str, dict]) -> "Parameters":
+        parameters = cls(weights)
+        parameters.settings, parameters.ignored = model.settings, model.policy.ignored
+        parameters.champion = model._champion and model._champion._replace(agent=model.agent())  # type: ignore[arg-type]
+        return parameters
+
+    def prepare(self, model: "AutoHFPS") -> None:
+        """Give the model networks that these weights fit, and this winner. That ends its race."""
+        reads_alike = (self.settings.memory, self.ignored) == (model.memory, model.policy.ignored)
+        if reads_alike and not (self.champion or model._champion):
+            return
+        if self.ignored != model.policy.ignored:
+            model._ignore(self.ignored)
+        model._race, model._decided, model._champion, model._last_state = None, True, self.champion, None
+        model._choose({name: getattr(self.settings, name) for name in plans.FAVOURITE})
+        model.memory = self.settings.memory
+        model._make_policy()
