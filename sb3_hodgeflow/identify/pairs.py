@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize_scalar, nnls
 
 from sb3_hodgeflow.identify.linear import moved_by_actions
 from sb3_hodgeflow.identify.transitions import Transitions
@@ -137,8 +137,9 @@ class _Fit:
 
     def _one_way(self, term: _Distance, others: list[_Distance]) -> float:
         """What would be unexplained if the reward, in place of the term, only rose or fell with one of its columns."""
+        beside = self._columns(others)
         return min(
-            self.unexplained([*others, _Distance(Pair(column, None, extreme(self._seen[after, column])), term.timing)])
+            _left_by_a_fall(self._seen[after, column] - extreme(self._seen[after, column]), self._rewards, beside)
             for column, after in zip(term.pair[:2], term.timing, strict=True)
             if column is not None
             for extreme in (np.min, np.max)
@@ -179,8 +180,7 @@ class _Fit:
         values = self._seen[term.timing[0], term.pair.reading]
 
         def miss(value: float) -> float:
-            terms = np.column_stack((np.ones(len(values)), _curve(values - value)))
-            return float(np.square(target - terms @ _least_squares(terms, target)).mean())
+            return _left_by_a_fall(values - value, target, np.ones((len(target), 1)))
 
         tried = np.unique(np.quantile(values, (0, 0.01, 0.03, *np.linspace(0.1, 0.9, 9), 0.97, 0.99, 1)))
         nearest = int(np.argmin([miss(value) for value in tried]))
@@ -198,12 +198,15 @@ class _Fit:
         aim = value if set_point is None else self._seen[term.timing[1], set_point]
         return self._seen[term.timing[0], reading] - aim
 
-    def _solved(self, terms: Sequence[_Distance]) -> tuple[np.ndarray, np.ndarray]:
-        """What is left of each reward, and the part of it that the last term accounts for."""
+    def _columns(self, terms: Sequence[_Distance]) -> np.ndarray:
         for term in terms:
             if term not in self._curves:
                 self._curves[term] = _curve(self._signed(term))
-        columns = np.hstack([self._fixed, *(self._curves[term] for term in terms)])
+        return np.hstack([self._fixed, *(self._curves[term] for term in terms)])
+
+    def _solved(self, terms: Sequence[_Distance]) -> tuple[np.ndarray, np.ndarray]:
+        """What is left of each reward, and the part of it that the last term accounts for."""
+        columns = self._columns(terms)
         weights = _least_squares(columns, self._rewards)
         return self._rewards - columns @ weights, columns[:, -len(_KNOTS) :] @ weights[-len(_KNOTS) :]
 
@@ -217,6 +220,16 @@ def _curve(signed: np.ndarray) -> np.ndarray:
     roots = np.sqrt(np.abs(signed))
     ordered = np.sort(roots)
     return np.maximum(roots[:, None] - ordered[(np.array(_KNOTS) * len(roots)).astype(int)], 0.0) / (ordered[-1] or 1.0)
+
+
+def _left_by_a_fall(signed: np.ndarray, target: np.ndarray, beside: np.ndarray) -> float:
+    """The mean square that is left of the target by the columns ``beside`` and a curve of a distance that only falls.
+
+    A curve that is free to rise first fits as well from any value, and so cannot show where the reward is best.
+    """
+    both = np.column_stack((np.diff(_curve(signed), axis=1, append=0.0), target))
+    both -= beside @ _least_squares(beside, both)
+    return float(nnls(both[:, :-1], both[:, -1], maxiter=100 * len(_KNOTS))[1] ** 2 / len(target))
 
 
 def _likeness(signed: np.ndarray, target: np.ndarray) -> np.ndarray:
