@@ -14,7 +14,7 @@ from sb3_hodgeflow.experiments.comparison import runner
 from sb3_hodgeflow.experiments.comparison.plan import Plan
 from sb3_hodgeflow.experiments.comparison.store import Results, Store, find_runs
 from sb3_hodgeflow.experiments.comparison.suite import find_suite, make_plan, read_suite, shipped_suites
-from sb3_hodgeflow.experiments.report.files import remove_report, write_report
+from sb3_hodgeflow.experiments.report.files import check_folder, remove_report, write_report
 
 _COUNTS = {
     "steps": "environment steps of each run",
@@ -89,6 +89,8 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--out DIR is required: it names the folder for the results")
     jobs = None if args.jobs is None else check_count("--jobs", args.jobs)
     store = None if args.out is None else Store(args.out)
+    if store is not None:
+        check_folder(store.folder)
 
     plan = runner.resolve(plan)
     results = Results(plan, {}, {}) if store is None else store.load(plan)

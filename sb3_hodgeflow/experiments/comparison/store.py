@@ -44,8 +44,8 @@ class Results:
                 del self.records[run.id]
             elif then not in (None, run.cell.config["code"]):
                 raise ValueError(
-                    f"the code of {run.cell.config['env']} has changed since {run} was stored, so its results no "
-                    "longer hold: use another --out, without --reuse of these runs, or undo the change"
+                    f"the code of {run.cell.config['env']} or its wrappers has changed since {run} was stored, so its "
+                    "results no longer hold: use another --out, without --reuse of these runs, or undo the change"
                 )
 
 

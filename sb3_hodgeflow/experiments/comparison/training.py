@@ -169,8 +169,15 @@ def _resolve(request: Config, scratch: Path) -> Config:
     spec = gym.spec(env_id)
     registration = {key: getattr(spec, key) for key in ("entry_point", "kwargs", "max_episode_steps")}
     registration["wrappers"] = [[wrapper.entry_point, wrapper.kwargs] for wrapper in spec.additional_wrappers]
-    code = _checksums.of_all_code(config["env"])
+    code = _users_code(config["env"], wrappers)
     return {**config, "hyperparams": hyperparams, "registration": plain(registration), "code": code}
+
+
+def _users_code(env: str, wrappers: list[Any]) -> str | None:
+    """The checksums of what the user wrote of an environment, and of its wrappers in the Zoo's notation."""
+    names = [next(iter(wrapper)) if isinstance(wrapper, dict) else wrapper for wrapper in wrappers]
+    references = [env, *(":".join(name.rsplit(".", 1)) for name in names)]
+    return " ".join(filter(None, map(_checksums.of_all_code, references))) or None
 
 
 def _config_path(source: str, algo: str) -> Path:

@@ -16,17 +16,25 @@ from sb3_hodgeflow.pages import render_page
 
 _FRAMES = [field.name for field in dataclasses.fields(Measures)]
 _FILES = [
+    *(f"{name}.csv" for name in _FRAMES),  # The first is curves.csv, by which `check_folder` knows a report.
     "report.html",
     "tables.md",
-    *(f"{name}.csv" for name in _FRAMES),
     *(f"figures/{n}.png" for n in figures.NAMES),
 ]
+
+
+def check_folder(folder: Path) -> None:
+    """A report replaces only an earlier one, and never a file of the user's or of ``hodgeflow train``."""
+    taken = [name for name in _FILES if (folder / name).exists()]
+    if taken and not (taken[0] == "curves.csv" and (folder / taken[0]).read_bytes().startswith(b"task,env,algo,")):
+        raise FileExistsError(f"{folder} holds a {taken[0]} that is no part of a comparison: use another --out")
 
 
 def write_report(results: Results, folder: Path) -> list[str]:
     """Write the CSV files, ``tables.md``, the figures and ``report.html``. Returns the findings, for the terminal."""
     if not results.records:
         raise ValueError("no run is finished, so there is nothing to report: run hodgeflow compare to the end")
+    check_folder(folder)
     plan, measures = results.plan, measure(results)
     headlines, caveats = findings.headlines(measures), findings.caveats(results)
     sections = tables.sections(measures, plan)
@@ -64,7 +72,7 @@ def write_report(results: Results, folder: Path) -> list[str]:
 
 def remove_report(folder: Path) -> None:
     """Remove what :func:`write_report` wrote, once it describes an earlier plan."""
-    for name in _FILES:
+    for name in reversed(_FILES):
         (folder / name).unlink(missing_ok=True)
 
 

@@ -1,11 +1,13 @@
 import json
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
 from sb3_hodgeflow._folders import locked
 from sb3_hodgeflow.cli import main
 
+PACK = Path(__file__).parents[3] / "benchmarks/results/lunar_lander.json.gz"
 SMALL = "--envs Probe-v0 --steps 40 --eval-freq 20 --eval-episodes 2"
 
 
@@ -133,6 +135,15 @@ def test_someone_elses_plan_json_is_not_overwritten(compare):
     (compare.out / "plan.json").write_text('{"holiday": "June"}')
     assert compare(f"--algos dqn {SMALL}") == 2
     assert (compare.out / "plan.json").read_text() == '{"holiday": "June"}'
+
+
+@pytest.mark.parametrize("name", ["report.html", "curves.csv"])
+def test_nor_is_a_file_with_the_name_of_one_of_the_reports(compare, name):
+    compare.out.mkdir()
+    (compare.out / name).write_text("mine")
+    assert compare("--algos a2c --envs Probe-v0 --steps 10") == 2 and f"holds a {name}" in compare.stderr
+    assert main(["report", str(PACK), "--out", str(compare.out)]) == 2
+    assert [path.read_text() for path in compare.out.iterdir()] == ["mine"]
 
 
 def test_identical_agents_share_runs_and_a_pack_can_stand_in_for_them(compare):

@@ -92,6 +92,16 @@ def test_runs_on_an_earlier_version_of_the_plant_are_refused(compare):
     assert compare(words) == 2 and "has changed since a2c" in compare.stderr and compare.stamps() == before
 
 
+def test_runs_under_an_earlier_version_of_a_wrapper_are_refused(compare, monkeypatch):
+    monkeypatch.chdir(compare.folder)
+    code = "import gymnasium as gym\nclass Bonus(gym.RewardWrapper):\n    def reward(self, reward): return reward + {}"
+    (compare.folder / "bonus.py").write_text(code.format(1))
+    (compare.folder / "suite.yml").write_text("algos: [a2c]\ntasks: [CartPole-v1]\nwrappers: [bonus.Bonus]")
+    assert compare(f"suite.yml --seeds 1 {SHORT}") == 0, compare.stderr
+    (compare.folder / "bonus.py").write_text(code.format(20))
+    assert compare(f"suite.yml --seeds 1 {SHORT}") == 2 and "or its wrappers has changed" in compare.stderr
+
+
 def test_an_environment_whose_instances_share_their_state_is_refused(compare):
     assert compare(f"--algos dqn --envs Gambler-v0 {SHORT} --dry-run") == 0, compare.stderr
     assert compare(f"--algos dqn --envs {PACKAGE}:Shared {SHORT}") == 2
