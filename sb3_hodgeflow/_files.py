@@ -32,6 +32,13 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BufferedWriter]:
         partial.unlink(missing_ok=True)
 
 
+def check_writable(folder: Path) -> None:
+    """Make the folder and try a file in it. On Windows, ``tempfile`` can hang in a folder that is read-only."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (probe := folder / f".{uuid.uuid4().hex}.probe").touch()
+    probe.unlink()
+
+
 def _clear_leftovers(target: Path) -> None:
     """Delete what killed saves to ``target`` left behind. The file of a process that is still writing stays."""
     for path in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):

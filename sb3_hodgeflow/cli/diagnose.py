@@ -103,11 +103,11 @@ def _diagnose(args: argparse.Namespace) -> Report:
 
 
 def _is_model(name: str) -> bool:
-    """A zipped log is the only file in its archive."""
+    """A model's archive has its attributes as ``data``. Any other is a zipped log."""
     if not name.lower().endswith(".zip") or not zipfile.is_zipfile(name):
         return name.lower().endswith(".zip")
     with zipfile.ZipFile(name) as archive:
-        return len(archive.namelist()) > 1
+        return "data" in archive.namelist()
 
 
 def _load_model(path: str, args: argparse.Namespace) -> Any:

@@ -2,11 +2,11 @@
 
 import argparse
 import json
-import tempfile
 import textwrap
 from pathlib import Path
 
 from sb3_hodgeflow._checks import check_count
+from sb3_hodgeflow._files import check_writable
 from sb3_hodgeflow._folders import write
 from sb3_hodgeflow._progress import progress
 
@@ -30,8 +30,7 @@ def run(args: argparse.Namespace) -> int:
     n_seeds, first = check_count("--seeds", args.seeds, 2), check_count("--seed", args.seed, 0)
     steps = check_count("--steps", args.steps)
     try:  # Find out now, not after the runs.
-        args.out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=args.out).close()
+        check_writable(args.out)
     except OSError as error:
         raise OSError(f"cannot write in {args.out} ({error.strerror}): give --out a writable folder") from error
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, Protocol
 
+from sb3_hodgeflow._files import check_writable
+
 #: Seconds between two writes. They are further apart where a write takes more than `_SHARE` of that.
 INTERVAL = 5.0
 _SHARE = 0.01
@@ -35,9 +37,7 @@ class Checkpoints:
         self._signal: int | None = None
         self._signalled_at, self._abandoned = 0.0, False
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            (probe := path.with_name(f".{path.name}.{self._process}.probe")).touch()
-            probe.unlink()
+            check_writable(path.parent)
         except OSError as error:
             raise OSError(f"The checkpoint {path} cannot be written ({error}): choose another folder") from error
         model._check_may_replace(path)

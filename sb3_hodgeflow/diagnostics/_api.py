@@ -47,8 +47,7 @@ def diagnose(
     :param max_history: the longest history to recommend. The report says if older steps still help
     :param policy: for an environment, an SB3 model or a controller. The default is random
     :param seed: makes the result repeatable. Without one, ``report.seed`` gives the one drawn
-    :param columns: for a table, maps any of the roles ``observation``, ``action``, ``reward``, ``terminated``,
-        ``truncated``, ``episode``, ``time`` and ``ignore`` to a column, a list of columns or ``None``
+    :param columns: for a table, the columns of any role, such as ``action``, as in :func:`read_log`
     :param separator: a CSV file's separator, if it should not be worked out
     :param decimal: a table's decimal mark, ``"."`` or ``","``, if it should not be worked out
     :param progress_bar: show progress on standard error

@@ -1,6 +1,7 @@
 import json
 import re
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,14 @@ def test_a_users_own_environment_which_prints(log, capsys, monkeypatch):
     flags = ["--gym-packages", "own_tank", "--env-kwargs", "lag:3", "--n-steps", "3e3", "--seed", "0", "--json"]
     assert main(["diagnose", "OwnTank-v0", *flags]) == 0
     assert json.loads(capsys.readouterr().out)["history"] == 3
+
+
+def test_a_log_that_was_zipped_on_macos_is_not_taken_for_a_model(log, capsys):
+    with zipfile.ZipFile("log.zip", "w") as archive:
+        archive.writestr("log.csv", "level,action\n1,0\n2,1\n3,0\n")
+        archive.writestr("__MACOSX/._log.csv", b"\x00\x05\x16\x07")
+    assert main(["diagnose", "log.zip", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["n_steps"] == 3
 
 
 def test_a_saved_model_as_source_and_as_policy(log, capsys):

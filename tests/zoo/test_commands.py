@@ -60,6 +60,26 @@ def test_our_environment_in_subprocesses_with_a_config_file_and_enjoy(tmp_path):
     script(plot, tmp_path)
 
 
+def test_enjoy_shows_our_plants(tmp_path):
+    code = """
+        import sys
+        from rl_zoo3.enjoy import enjoy
+        from sb3_hodgeflow import HFPS, zoo
+
+        zoo.register()
+        for name in ("Heater", "Inventory", "RingIntegrable"):
+            HFPS("MlpPolicy", f"hodgeflow/{name}-v0").save(f"logs/hfps/hodgeflow-{name}-v0_1/hodgeflow-{name}-v0")
+            sys.argv = f"zoo --algo hfps --env hodgeflow/{name}-v0 -f logs -n 2".split()
+            enjoy()
+    """
+    shown = script(code, tmp_path).stdout
+    assert (
+        "K, valve" in shown
+        and "open orders" in shown
+        and "0 1 2 3 4 5 6 7 8 9" in shown.replace("[", "").replace("]", "")
+    )
+
+
 @pytest.mark.parametrize("name", ["record_training", "load_from_hub"])
 def test_the_scripts_without_an_experiment_manager_accept_our_algorithms(tmp_path, name):
     assert ",hfps," in python("-m", f"rl_zoo3.{name}", "--help", cwd=tmp_path).stdout
