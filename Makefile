@@ -5,7 +5,7 @@ OLDEST := $(VENV)/oldest
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: install demo test test-oldest test-install lint cortex-m4
+.PHONY: install demo test test-oldest test-install lint docs cortex-m4
 
 install: $(READY)
 
@@ -30,6 +30,11 @@ test-install: $(READY)
 # On Debian: apt install gcc-arm-none-eabi libnewlib-arm-none-eabi
 cortex-m4: $(READY)
 	$(BIN)/python benchmarks/exported_call.py --cortex-m4
+
+# Builds the manual as a site, in build/site. Any warning fails it, and a broken link or anchor is one.
+docs: $(READY)
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs --doctree-dir build/doctrees . build/site
+	@echo "Open build/site/index.html"
 
 lint: $(READY)
 	$(BIN)/ruff check .

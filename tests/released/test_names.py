@@ -1,12 +1,16 @@
-"""The names that the user docs of a release show, with their arguments. Add to them at a release; never take away.
+"""The names that the user docs show, with their arguments. One that has been released is never taken away.
 
 A name's arguments go by position up to the `*`, and by keyword after it.
 """
 
 import inspect
 import pkgutil
+import re
+from pathlib import Path
 
 import pytest
+
+ROOT = Path(__file__).parents[2]
 
 DQN = (
     "policy env learning_rate buffer_size learning_starts batch_size tau gamma train_freq gradient_steps "
@@ -28,7 +32,7 @@ GRAPH = "weights gamma terminated n_states differential"
 
 ALGORITHMS = {
     "HFPS": f"{DQN} * {GATE} potential_learning_rate {OPTIONS}",
-    "AutoHFPS": f"policy env * {DQN} {GATE} potential_learning_rate {OPTIONS} objective",
+    "AutoHFPS": f"policy env * {DQN} {GATE} potential_learning_rate {OPTIONS} objective warm_up",
     **dict.fromkeys(["DoubleDQN", "DuelingDQN"], f"{DQN} * {OPTIONS}"),
     **dict.fromkeys(["DRQN", "ADRQN", "R2D2"], f"policy env * {DQN} {SEQUENCES}"),
     "RecurrentHFPS": f"policy env * {DQN} {SEQUENCES} {GATE} potential_learning_rate",
@@ -45,22 +49,21 @@ METHODS = {
     "set_parameters": "load_path_or_dict",
     "set_env": "env",
     "controller": "",
-    "export": "path",
+    "export": "path * verdict my_wrappers",
 }
 NAMES = {
     **ALGORITHMS,
     **{f"{algorithm}.{method}": given for algorithm in ALGORITHMS for method, given in METHODS.items()},
-    "HFPS.uses_fused": "",
-    "HFPS.pretrain": f"log * {FROM_A_LOG}",
-    "AutoHFPS.pretrain": f"log * {FROM_A_LOG}",
-    "AutoHFPS.from_log": f"log * seed {FROM_A_LOG}",
-    "AutoHFPS.choices": "",
+    **{f"{algorithm}.{name}": "" for algorithm in ("HFPS", "AutoHFPS") for name in ("uses_fused", "q_net")},
+    **{f"{algorithm}.pretrain": f"log * {FROM_A_LOG}" for algorithm in ("HFPS", "AutoHFPS")},
+    "AutoHFPS.from_log": f"log * seed objective {FROM_A_LOG}",
+    **{f"AutoHFPS.{name}": "" for name in ("choices", "objective", "winner", "reasons")},
     "Memory": "window traces first",
     "Objective": "* track tolerance limits max_move prices margin",
     "simulator": "log objective",
     "read_log": "source * columns separator decimal sheet missing encoding sample_time actions_on_arrival",
     "record": "env controller * n_steps noise seed",
-    "estimate_return": "model log",
+    "estimate_return": "model log objective",
     "diagnose": "source * n_steps max_history policy seed columns separator decimal progress_bar",
     "ResidualCallback": "* update_freq batch_size potential_steps learning_rate td_clip differential net_arch seed",
     "PotentialGate": f"network optimizer * {GATE}",
@@ -77,16 +80,18 @@ NAMES = {
         f"hodge.TransitionGraph.{name}": ""
         for name in ("d", "adjoint", "laplacian", "state_norm", "canonical", "topological_constant")
     },
-    "envs.PIController": "",
+    **{f"envs.{module}Heater": "* render_mode" for module in ("", "heater.")},
+    **{f"envs.{module}PIController": "" for module in ("", "heater.")},
     "envs.BaseStock": "",
-    "envs.ring.RingEnv": "* perturbation",
+    "envs.ring.RingEnv": "* n_states perturbation gamma potential_seed",
     "wrappers.ActionGrid": "env levels",
     "wrappers.DelayedReward": "env period",
     "wrappers.HoldLastAction": "env max_hold_steps default_action",
     "wrappers.NoisyObservation": "env alias_probability noise_std",
     "wrappers.ObservationHistory": "env length * rewards scale",
     "wrappers.StickyObservation": "env probability",
-    **{f"experiments.synthetic.Tabular{name}": "env" for name in ("HFPS", "QLearning")},
+    "experiments.synthetic.TabularQLearning": "env",
+    "experiments.synthetic.TabularHFPS": "env * topo_weight fit_offset",
     **{f"experiments.synthetic.Tabular{name}.learn": "total_timesteps" for name in ("HFPS", "QLearning")},
     **{f"experiments.synthetic.Linear{name}": "features" for name in ("HFPS", "TD")},
     **{f"experiments.synthetic.Linear{name}.update": "states rewards next_states" for name in ("HFPS", "TD")},
@@ -96,11 +101,15 @@ NAMES = {
 # The members of what those return. The docs do not say where these classes live, so they may move.
 RESULTS = {
     "plant.Log": "episodes observation_space action_space observation_columns action_columns action_values "
-    "with_spaces to_csv warnings sample_time",
+    "with_spaces matched_to to_csv warnings sample_time manual episode_rows",
+    "runtime.controller.GuardedController": "reset label",
+    "identify.simulator.Simulator": "fit objective simulate",
     "plant.log.Episode": "observations actions rewards terminated from_start",
     "plant.signals.Column": "name unit labels",
     "diagnostics.Report": "verdict reason memory_share interval history recurrent delays code recommendation signals "
     "affected td_split roles warnings source n_steps n_episodes max_history seed to_dict save_html",
+    "diagnostics._report.Signal": "name status memory_share interval curve",
+    "diagnostics._report.Delay": "action signal steps",
     "offline.estimate.Estimate": "value logged horizon interval gain_interval verdict warnings",
     "hodge.Decomposition": "potential integrable residual integrable_norm residual_norm",
 }
@@ -133,3 +142,21 @@ def test_every_name_keeps_its_arguments():
 def test_results_keep_their_members(name):
     kind = pkgutil.resolve_name(f"sb3_hodgeflow.{name}")
     assert set(RESULTS[name].split()) <= {*dir(kind), *inspect.get_annotations(kind)}
+
+
+def test_the_reference_shows_the_pinned_names_and_no_others():
+    pinned = {*NAMES, *RESULTS, *(f"{kind}.{name}" for kind, names in RESULTS.items() for name in names.split())}
+    entry = r"^\.\. auto\w+:: sb3_hodgeflow\.([\w.]+).*(?:\n +:members:((?:.|\n {6})*))?"
+    shown = dict(re.findall(entry, (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.MULTILINE))
+    members = {f"{kind}.{name}" for kind, names in shown.items() for name in re.findall(r"\w+", names)}
+    assert "HFPS.uses_fused" in members and {*shown, *members} - pinned == set()
+    classes_and_functions = {name for name in NAMES if name.rpartition(".")[0] not in NAMES}
+    assert {name.replace(".heater.", ".") for name in classes_and_functions} - shown.keys() == set()
+
+
+def test_every_name_that_the_user_docs_import_is_pinned():
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name != "development.md")]
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    lines = re.findall(r"^from sb3_hodgeflow\.?([\w.]*) import ([\w, ]+)", text, re.MULTILINE)
+    imported = {f"{module}.{name.strip()}".lstrip(".") for module, names in lines for name in names.split(",")}
+    assert "AutoHFPS" in imported and imported - NAMES.keys() == set()
