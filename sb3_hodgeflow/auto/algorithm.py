@@ -19,6 +19,7 @@ from sb3_hodgeflow.auto.lookout import Lookout, screen
 from sb3_hodgeflow.auto.parameters import Parameters
 from sb3_hodgeflow.common.q_learner import QLearner
 from sb3_hodgeflow.hfps import HFPS, MlpPolicy, MultiInputPolicy
+from sb3_hodgeflow.learning.crew import Crew
 from sb3_hodgeflow.learning.exploration import Exploration
 from sb3_hodgeflow.learning.learner import Learner, Lesson
 from sb3_hodgeflow.learning.policies import State, starting_state
@@ -308,6 +309,12 @@ class AutoHFPS(HFPS):
         """Everyone learns from every step. The leader's updates are the ones that are logged."""
         if self._race is not None and self._race.finals is not None:
             return []
+        with Crew() as crew:
+            for rival in self._race.rivals if self._race is not None else ():
+                rival.learn(lesson._replace(crew=crew))
+            return self._teach_the_leader(lesson)
+
+    def _teach_the_leader(self, lesson: Lesson) -> Sequence[QStatistics]:
         learner, monitored = self.learner, []
         self._updates_unmonitored += lesson.updates
         if self._updates_unmonitored >= _MONITOR_INTERVAL and not (
@@ -316,10 +323,7 @@ class AutoHFPS(HFPS):
             self._updates_unmonitored = 0
             with learner.using(potential_steps=1):
                 monitored = learner.train(lesson._replace(updates=1))
-        updates = monitored + learner.train(lesson._replace(updates=lesson.updates - len(monitored)))
-        for rival in self._race.rivals if self._race is not None else ():
-            rival.learn(lesson)
-        return updates
+        return monitored + learner.train(lesson._replace(updates=lesson.updates - len(monitored)))
 
     def _open_race(self, steps: int) -> None:
         if self._race is None and (not self._decided or self._champion is not None):

@@ -335,6 +335,7 @@ class ReplayAlgorithm(StoredAlgorithm):
         """SB3's loop, whose local names callbacks read. A callback may stop it, or use ``env``, and no step is lost."""
         self.policy.set_training_mode(False)
         num_collected_steps = num_collected_episodes = 0
+        continue_training = True
         callback.on_rollout_start()
         while should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
@@ -344,7 +345,7 @@ class ReplayAlgorithm(StoredAlgorithm):
             new_obs = self._receive(new_obs, infos)
 
             callback.update_locals(locals())
-            goes_on = callback.on_step()
+            continue_training = callback.on_step()
 
             self._update_info_buffer(infos, dones)
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
@@ -355,7 +356,7 @@ class ReplayAlgorithm(StoredAlgorithm):
                 self._episode_num += 1
                 if log_interval is not None and self._episode_num % log_interval == 0:
                     self.dump_logs()
-            if not goes_on:
+            if not continue_training:
                 return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, False)
         callback.on_rollout_end()
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, True)

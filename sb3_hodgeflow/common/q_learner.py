@@ -33,10 +33,13 @@ class _OnObservations:
     """Stands for a network that does not read the observation itself, in all but its call."""
 
     def __init__(self, network: th.nn.Module, inputs_of: Callable[[Any], th.Tensor]) -> None:
-        self._network, self._inputs_of = network, inputs_of
+        vars(self).update(_network=network, _inputs_of=inputs_of)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_network"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"With memory or normalize, this is not the network itself: set model.policy.q_net.{name}")
 
     def forward(self, observations: Any, *state: Any) -> Any:
         return self._network(observations, *state) if state else self._network(self._inputs_of(observations))

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,10 +17,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_hodgeflow.hodge.gate import SHARPNESS, rms
 from sb3_hodgeflow.learning import smoothing
 from sb3_hodgeflow.learning.buffers import TransitionBuffer, Transitions
+from sb3_hodgeflow.learning.crew import Crew
 from sb3_hodgeflow.learning.experience import Experience
 from sb3_hodgeflow.learning.exploration import Exploration
 from sb3_hodgeflow.learning.fused import lending, support
-from sb3_hodgeflow.learning.fused.adapter import CompileError, FusedPath
+from sb3_hodgeflow.learning.fused.adapter import LONGEST_CALL, CompileError, FusedPath
 from sb3_hodgeflow.learning.networks import best_levels, value_of
 from sb3_hodgeflow.learning.optimization import OPTIMIZERS, GuardedSteps
 from sb3_hodgeflow.learning.policies import QPolicy, State, as_memory
@@ -60,12 +61,14 @@ class Lesson(NamedTuple):
     """A round of updates on a replay buffer.
 
     :param step: the environment's step, for error messages
+    :param crew: if the round's statistics are not wanted, it may finish the round on another thread
     """
 
     replay: Any
     updates: int
     normalizer: VecNormalize | None = None
     step: int = 0
+    crew: Crew | None = None
 
 
 def _or_with_autograd(method: Method) -> Method:
@@ -153,19 +156,35 @@ class Learner:
         if (path := self._current_path()) is not None:
             experience = self.experience(lesson.replay, lesson.normalizer)
             if experience is not None and path.can_sample(experience):
-                updates: list[QStatistics] = []
-                while len(updates) < lesson.updates:
-                    span = experience.prepare(self.settings.gamma, self.settings.n_steps)
-                    updates += path.update(span, lesson.updates - len(updates), self.settings, lesson.step)
-                return self._end_round(updates)
+                return self._train_fused(path, experience, lesson)
         batches = (self.sample(lesson.replay, lesson.normalizer) for _ in range(lesson.updates))
         return self.train_on(batches, lesson.step)
+
+    def _train_fused(self, path: FusedPath, experience: Experience, lesson: Lesson) -> list[QStatistics]:
+        settings, updates = self.settings, []
+        for left in range(lesson.updates, 0, -LONGEST_CALL):
+            count, span = min(left, LONGEST_CALL), experience.prepare(settings.gamma, settings.n_steps)
+            update = path.prepare(span, count, settings, lesson.step)
+            if lesson.crew is not None and count == left:
+                lesson.crew.start(partial(self._finish, update))
+                return []
+            update()
+            updates += path.statistics(count, settings)
+        return self._end_round(updates)
+
+    def _finish(self, update: Callable[[], None]) -> None:
+        update()
+        self._end_round([])
 
     @_or_with_autograd
     def train_on(self, batches: Iterable[Transitions], step: int = 0) -> list[QStatistics]:
         """An update on each minibatch, which is like one that :meth:`sample` gives."""
         if (path := self._current_path()) is not None:
-            return self._end_round([path.update(batch, 1, self.settings, step)[0] for batch in batches])
+            updates = []
+            for batch in batches:
+                path.prepare(batch, 1, self.settings, step)()
+                updates += path.statistics(1, self.settings)
+            return self._end_round(updates)
         self.policy.set_training_mode(True)
         gate, steps = gate_of(self.policy, self.settings), GuardedSteps(self.settings.max_grad_norm, step)
         updates = [self.update(self.as_tensors(batch), gate, steps) for batch in batches]
@@ -173,8 +192,9 @@ class Learner:
         return self._end_round(updates)
 
     def _end_round(self, updates: list[QStatistics]) -> list[QStatistics]:
-        if self.settings.action_degree is not None:
-            smoothing.smooth(self.policy.q_net, self.settings.action_degree)
+        if (degree := self.settings.action_degree) is not None:
+            network = self.policy.q_net if self._path is None else self._path.network
+            smoothing.smooth(network, self.policy.actions.levels, degree)
         return updates
 
     @_or_with_autograd

@@ -246,10 +246,13 @@ def test_a_hook_that_a_callback_adds_is_called(register):
 @pytest.mark.parametrize("penalty", [-1e9, -np.inf])
 def test_a_forward_that_is_replaced_to_mask_actions_is_obeyed(options, penalty):
     model, observations = make("HFPS", **options).learn(20), np.random.default_rng(0).normal(size=(20, 3))
-    forward = model.q_net.forward
+    forward = model.policy.q_net.forward
+    if options:
+        with pytest.raises(AttributeError, match=r"model\.policy\.q_net\.forward"):
+            model.q_net.forward = forward
     for allowed in range(3):
         mask = th.full((3,), penalty).index_fill(0, th.tensor(allowed), 0)
-        model.q_net.forward = lambda inputs, mask=mask: forward(inputs) + mask
+        model.policy.q_net.forward = lambda inputs, mask=mask: forward(inputs) + mask
         assert set(model.predict(observations, None, np.ones(20), deterministic=True)[0]) == {allowed}
         assert set(map(model.controller(), observations)) == {allowed}
 

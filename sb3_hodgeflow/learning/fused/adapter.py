@@ -1,7 +1,8 @@
-"""The fused path as a model sees it: ``update``, ``update_target`` and ``act``, on the memory of its policy."""
+"""The fused path as a model sees it: ``prepare``, ``update_target`` and ``act``, on the memory of its policy."""
 
 import importlib
 from collections.abc import Callable
+from functools import partial
 from operator import is_
 from typing import Any, ClassVar
 
@@ -17,8 +18,8 @@ from sb3_hodgeflow.learning.potential import GateStatistics, QStatistics
 from sb3_hodgeflow.learning.settings import Settings
 from sb3_hodgeflow.learning.spaces import not_finite
 
-# The most updates in one call, which Ctrl-C cannot interrupt.
-_LONGEST_CALL = 16
+#: The most updates in one call, which Ctrl-C cannot interrupt.
+LONGEST_CALL = 16
 _NO_DRAWS, _NO_SPAN = np.zeros((1, 0)), Span(0, 0, 0, 0)
 _NOT_FINITE = {
     r.BAD_TD_ERROR: "TD error",
@@ -38,8 +39,8 @@ class CompileError(Exception):
     reason: ClassVar[str | None] = None
 
 
-def _run(name: str, *arguments: Any) -> int:
-    """Call a kernel. Its arguments' types never vary, so later calls skip Numba's costly look at them."""
+def _bound(name: str, *arguments: Any) -> Callable[[], int]:
+    """A kernel with its arguments. Their types never vary, so its calls skip Numba's costly look at them."""
     if name not in _compiled:
         try:
             dispatcher = getattr(importlib.import_module("sb3_hodgeflow.learning.fused.update"), name)
@@ -48,7 +49,7 @@ def _run(name: str, *arguments: Any) -> int:
             first_line = str(error).strip().partition("\n")[0]
             CompileError.reason = f"Numba cannot compile it here ({type(error).__name__}: {first_line})"
             raise CompileError(CompileError.reason) from error
-    return _compiled[name](*arguments)
+    return partial(_compiled[name], *arguments)
 
 
 def _raise(status: int, step: int) -> None:
@@ -78,7 +79,7 @@ class FusedPath:
         self._adams = [OptimizerWatch(optimizer) for _, optimizer in trained]
         self._policy_attributes = len(vars(policy))
 
-        self._numbers, self._results = np.zeros(r.N_NUMBERS), np.zeros((_LONGEST_CALL, 9))
+        self._numbers, self._results = np.zeros(r.N_NUMBERS), np.zeros((LONGEST_CALL, 9))
         self._batch_size = self._n_envs = 0
         self._settings: Settings | None = None
         self._lent: list[Any] = []  # The buffer's arrays, kept alive while `_replay` holds their addresses.
@@ -116,18 +117,18 @@ class FusedPath:
         else:
             seen = self._inputs.observations
             self._seen[...] = seen.flatten(observations, self._n_envs)[:, seen.kept]
-        if status := _run("act", *self._acting, states, self._seen):
+        if status := _bound("act", *self._acting, states, self._seen)():
             _raise(status, step)
         return self._acting[2].levels
 
     def update_target(self, policy: Any, tau: float) -> bool:
         """Move the target towards the Q-network, if both still are views of these arrays, and say whether they are."""
         if current := self.trusted or (self.can_act(policy) and self._watches[0].unchanged()):
-            _run("update_target", self._q.memory, float(tau))
+            _bound("update_target", self._q.memory, float(tau))()
         return current
 
     def can_sample(self, experience: Experience) -> bool:
-        """Whether :meth:`update` can draw its own minibatch from this buffer."""
+        """Whether :meth:`prepare` can draw its own minibatch from this buffer."""
         buffer, kept = experience.buffer, experience.summaries
         if buffer.optimize_memory_usage or experience.normalizer is not None:
             return False
@@ -136,8 +137,11 @@ class FusedPath:
             self._replay, self._lent = lending.lend_buffer(buffer, self._inputs, kept and kept.values), arrays  # type: ignore[arg-type]
         return self._replay is not None
 
-    def update(self, source: Span | Transitions, count: int, settings: Settings, step: int) -> list[QStatistics]:
-        """Up to ``count`` updates on minibatches from a span of the buffer, or one on a minibatch of network inputs."""
+    def prepare(self, source: Span | Transitions, count: int, settings: Settings, step: int) -> Callable[[], None]:
+        """Ready ``count`` updates on a span of the buffer, or one on a minibatch of network inputs.
+
+        The function that is returned makes them. It draws no random numbers, so any thread may call it.
+        """
         batch_size = settings.batch_size if isinstance(source, Span) else len(source.rewards)
         if batch_size != self._batch_size:
             self._batch_size, self._batch = batch_size, lending.new_batch(self._inputs, batch_size)
@@ -147,11 +151,11 @@ class FusedPath:
         if isinstance(source, Span):
             assert self._replay is not None
             span, replay = source, self._replay
-            draws = np.random.random((min(count, _LONGEST_CALL), batch_size * min(replay.n_envs, 2)))
+            draws = np.random.random((count, batch_size * min(replay.n_envs, 2)))
         else:
             span, replay, draws = _NO_SPAN, lending.no_buffer(), _NO_DRAWS
-            sides = batch.inputs.reshape(len(batch.inputs), 2, -1)[:, :, :batch_size]
-            sides[:, 0], sides[:, 1] = source.observations.T, source.next_observations.T
+            sides = batch.inputs[:, :batch_size], batch.inputs[:, batch.after : batch.after + batch_size]
+            sides[0][:], sides[1][:] = source.observations.T, source.next_observations.T
             actions = source.actions.reshape(batch.levels.shape)
             self._inputs.actions.encode(actions)  # Refuses one outside its space.
             batch.levels[:] = self._inputs.actions.nearest(actions).clip(0, self._counts - 1)
@@ -165,9 +169,17 @@ class FusedPath:
         self._numbers[r.REWARD_SHIFT :] = (*rewards, *span, *adams)
 
         work = self._counts, self._best, self._numbers, self._results
-        if status := _run("update", *self._nets, self._layout, replay, batch, *work, draws):
-            _raise(status, step)
-        rows, end = self._results[: len(draws)].tolist(), 9 if settings.potential_steps else r.TD_NORM + 1
+        kernel = _bound("update", *self._nets, self._layout, replay, batch, *work, draws)
+
+        def update() -> None:
+            if status := kernel():
+                _raise(status, step)
+
+        return update
+
+    def statistics(self, count: int, settings: Settings) -> list[QStatistics]:
+        """Those of the updates that have just been made."""
+        rows, end = self._results[:count].tolist(), 9 if settings.potential_steps else r.TD_NORM + 1
         gated = self._potential is not None
         return [QStatistics(row[0], GateStatistics(*row[r.TD_NORM : end]) if gated else None, row[1]) for row in rows]
 

@@ -7,7 +7,7 @@ comes from data is checked here, and the adapter checks the arrays' sizes.
 import numpy as np
 
 from sb3_hodgeflow.learning.fused import records as r
-from sb3_hodgeflow.learning.fused.jit import kernel, read
+from sb3_hodgeflow.learning.fused.jit import kernel, prefetch, read
 
 
 @kernel
@@ -81,6 +81,21 @@ def _recall(replay: r.Replay, layout: r.Layout, cell: int, after: bool, oldest: 
 
 
 @kernel
+def _fetch(replay: r.Replay, layout: r.Layout, cell: int) -> None:
+    """Ask for a sample's memory early. Reading a large replay at random would otherwise be mostly waiting."""
+    table, earliest = replay.columns, cell - layout.window * replay.n_envs
+    for c in range(0, len(table), 4):
+        prefetch(table[c, r.AFTER] + cell * table[c, r.STRIDE])
+    for c in range(len(table)):
+        prefetch(table[c, r.BEFORE] + cell * table[c, r.STRIDE])
+        prefetch(table[c, r.BEFORE] + earliest * table[c, r.STRIDE])
+    for array in (replay.rewards, replay.dones, replay.timeouts):
+        prefetch(np.intp(array.ctypes.data) + 4 * cell)
+    for side in range(2):
+        prefetch(np.intp(replay.summaries.ctypes.data) + (cell - side * replay.n_envs) * replay.summaries.strides[0])
+
+
+@kernel
 def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.ndarray, batch: r.Batch) -> bool:
     """Fill ``batch`` with n-step transitions: R = Σ γᵏ r, up to the end of the episode or of the buffer.
 
@@ -90,7 +105,10 @@ def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.nd
     oldest, newest = int(numbers[r.OLDEST_ROW]), int(numbers[r.NEWEST_ROW])
     for i in range(n):
         cell = (int(numbers[r.FIRST_ROW]) + int(draws[i] * numbers[r.N_ROWS])) * n_envs % n_cells
-        cell += int(draws[n + i] * n_envs) if n_envs > 1 else 0
+        cell = batch.cells[i] = cell + (int(draws[n + i] * n_envs) if n_envs > 1 else 0)
+        _fetch(replay, layout, cell)
+    for i in range(n):
+        cell = batch.cells[i]
         last, total, discount = cell, np.float64(replay.rewards[cell]), numbers[r.GAMMA]
         for _ in range(int(numbers[r.N_STEPS]) - 1):
             if replay.dones[last] or 0 <= last - newest * n_envs < n_envs:
@@ -105,7 +123,7 @@ def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.nd
         for side in range(2):
             if not _recall(replay, layout, last if side else cell, side == 1, oldest, batch.features):
                 return False
-            scale(batch.features, layout.features, batch.inputs, side * (batch.inputs.shape[1] // 2) + i)
+            scale(batch.features, layout.features, batch.inputs, side * batch.after + i)
         for c in range(layout.n_seen, len(replay.columns)):
             action = _load(replay.columns[c, r.BEFORE] + cell * replay.columns[c, r.STRIDE], replay.columns[c, r.TYPE])
             level, top = (action - columns[r.LOW, c]) / columns[r.SPACING, c] + 0.5, columns[r.LEVELS, c] - 1

@@ -1,4 +1,4 @@
-"""How the kernels are compiled and cached, and the two ways in which they reach into memory."""
+"""How the kernels are compiled and cached, and the ways in which they reach into memory."""
 
 import hashlib
 import sys
@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import types
+from llvmlite import ir
+from numba.core import cgutils, types
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
@@ -66,7 +67,7 @@ def entry_point(function: Function) -> Function:
     _note_constants(function)
     key = hashlib.sha256(_SOURCES + repr(sorted(_constants)).encode()).hexdigest()[:8]
     function.__qualname__ += f"_{key}"  # Numba alone notices changes only in the function's own file.
-    compiled = _njit(**_OPTIONS)(function)
+    compiled = _njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # Neither the installation nor the user's cache folder is writable.
         compiled._cache = _ForgivingCache(function)
     compile_anew = compiled._compiler.compile
@@ -91,6 +92,20 @@ def read(context: Any, address: Any, kind: Any) -> Any:
         return builder.load(builder.inttoptr(args[0], pointer))
 
     return kind.instance_type(address, kind), generate
+
+
+@primitive
+def prefetch(context: Any, address: Any) -> Any:
+    """Have the memory at ``address`` on its way to the cache. Any address is harmless."""
+
+    def generate(target: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, number = builder.inttoptr(args[0], cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, number(0), number(3), number(1)])  # To read, to keep near, and data.
+        return target.get_dummy_value()
+
+    return types.none(types.intp), generate
 
 
 @primitive

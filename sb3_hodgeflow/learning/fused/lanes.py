@@ -109,6 +109,38 @@ def store(context: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
 
 
 @primitive
+def transpose_tile(context: Any, matrix: Any, row: Any, column: Any, into: Any) -> Any:
+    """Transpose the 8 × 8 tile at ``matrix[row, column]`` to ``into[column, row]``. The last row may repeat."""
+
+    def generate(target: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, top, left, goal = args
+        last = builder.sub(
+            builder.extract_value(target.make_array(matrix)(target, builder, source).shape, 0), top.type(1)
+        )
+        eight, rows = ir.VectorType(ir.FloatType(), 8).as_pointer(), []
+        for i in range(8):
+            at = builder.add(top, top.type(i))
+            address = _address(
+                target, builder, matrix, source, builder.select(builder.icmp_signed("<", at, last), at, last), left
+            )
+            rows.append(builder.load(builder.bitcast(address, eight), align=4))
+        for size in (1, 2, 4):  # Swap the blocks of this size that lie off the diagonal.
+            for i in (i for i in range(8) if not i & size):
+                upper = [8 + j - size if j & size else j for j in range(8)]
+                lower = [8 + j if j & size else j + size for j in range(8)]
+                rows[i], rows[i + size] = [
+                    builder.shuffle_vector(rows[i], rows[i + size], ir.VectorType(_INDEX, 8)(order))
+                    for order in (upper, lower)
+                ]
+        for i, values in enumerate(rows):
+            address = _address(target, builder, into, goal, builder.add(left, left.type(i)), top)
+            builder.store(values, builder.bitcast(address, eight), align=4)
+        return target.get_dummy_value()
+
+    return types.none(matrix, types.intp, types.intp, into), generate
+
+
+@primitive
 def if_less(context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """``then if a < b else otherwise``, in each lane."""
 

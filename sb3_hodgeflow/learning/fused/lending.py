@@ -22,6 +22,11 @@ def _padded(n: int) -> int:
     return -(-int(n) // r.WIDEST_LANES) * r.WIDEST_LANES
 
 
+def _stride(n: int) -> int:
+    """The length of a row for ``n`` values. Rows a power of two apart would compete for a few lines of the cache."""
+    return _padded(n) + 16
+
+
 def as_network(q_net: Any) -> Network:
     """A plain Q-network for ``runtime``, on the memory of its parameters."""
     layers, arrays = list(q_net.q_net), [parameter.detach().numpy() for parameter in q_net.parameters()]
@@ -58,15 +63,15 @@ def lend_network(network: nn.Module, optimizer: Any, target: nn.Module | None = 
         if targets:
             targets[index].data = view(r.TARGET, parameter, targets[index].data)
         start += parameter.numel()
-    return r.Mlp(memory, np.array(layers, np.int64), steps, int(getattr(network, "dueling", 0)), *[_aligned(0)] * 4)
+    return r.Mlp(memory, np.array(layers, np.int64), steps, int(getattr(network, "dueling", 0)), 0, *[_aligned(0)] * 4)
 
 
 def with_work(net: r.Mlp, n_samples: int, n_sides: int = 1) -> r.Mlp:
     """The same network, with room for passes over so many samples: of s, or of both s and s′."""
     n, (widest_input, widest) = n_sides * _padded(n_samples), net.layers[:, : r.OFFSET].max(axis=0)
-    values, kept, errors = _aligned(3, len(net.layers), widest + 1, n)
-    # Rows whose distance is a power of two would compete for a few lines of the cache.
-    return net._replace(values=values, kept=kept, errors=errors, transposed=_aligned(n, _padded(widest_input) + 16))
+    values, kept, errors = _aligned(3, len(net.layers), widest + 1, _stride(n))
+    transposed = _aligned(n, _stride(widest_input))
+    return net._replace(n_samples=n, values=values, kept=kept, errors=errors, transposed=transposed)
 
 
 def lend_inputs(inputs: Inputs) -> r.Layout:
@@ -126,6 +131,6 @@ def no_buffer() -> r.Replay:
 
 
 def new_batch(inputs: Inputs, n: int) -> r.Batch:
-    rows = _aligned(inputs.width, 2 * _padded(n))
-    work = np.zeros(max(inputs.width, inputs.block_width))
-    return r.Batch(rows, np.zeros((n, len(inputs.actions.levels)), np.int64), np.zeros((7, n), np.float32), work)
+    rows = _aligned(inputs.width, _stride(2 * _padded(n)))
+    levels, work = np.zeros((n, len(inputs.actions.levels)), np.int64), np.zeros(max(inputs.width, inputs.block_width))
+    return r.Batch(rows, levels, np.zeros((7, n), np.float32), work, np.zeros(n, np.int64), _padded(n))

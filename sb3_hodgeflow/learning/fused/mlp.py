@@ -9,7 +9,7 @@ import numpy as np
 
 from sb3_hodgeflow.learning.fused import records as r
 from sb3_hodgeflow.learning.fused.jit import kernel, view
-from sb3_hodgeflow.learning.fused.lanes import LANES, if_less, load, spread, sqrt, store, zeros
+from sb3_hodgeflow.learning.fused.lanes import LANES, if_less, load, spread, sqrt, store, transpose_tile, zeros
 from sb3_hodgeflow.runtime.network import LAYER_NORM_EPSILON
 
 f32 = np.float32
@@ -19,20 +19,24 @@ _NEGLIGIBLE = f32(1e-30)
 
 @kernel
 def _multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
-    """c = a b, four rows at a time. At these sizes BLAS spends as long on copying its operands as on the product."""
+    """c = a b, six rows at a time. At these sizes BLAS spends as long on copying its operands as on the product."""
     last = len(c) - 1
     for j in range(0, c.shape[1], LANES):
-        for i0 in range(0, len(c), 4):
+        for i0 in range(0, len(c), 6):
             i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
-            c0 = c1 = c2 = c3 = zeros()
+            i4, i5 = min(i0 + 4, last), min(i0 + 5, last)
+            c0 = c1 = c2 = c3 = c4 = c5 = zeros()
             for k in range(a.shape[1]):
                 row = load(b, k, j)
                 c0, c1 = c0 + spread(a, i0, k) * row, c1 + spread(a, i1, k) * row
                 c2, c3 = c2 + spread(a, i2, k) * row, c3 + spread(a, i3, k) * row
+                c4, c5 = c4 + spread(a, i4, k) * row, c5 + spread(a, i5, k) * row
             store(c, i0, j, c0)
             store(c, i1, j, c1)
             store(c, i2, j, c2)
             store(c, i3, j, c3)
+            store(c, i4, j, c4)
+            store(c, i5, j, c5)
 
 
 @kernel
@@ -70,16 +74,35 @@ def _activate(y: np.ndarray, bias: np.ndarray, kept: np.ndarray, activation: int
 def forward(net: r.Mlp, copy: int, inputs: np.ndarray, start: int) -> None:
     """y = f(LayerNorm(W x + b)) for each layer, from column ``start`` of the inputs, with row ``copy``'s weights."""
     memory, layers, values, kept = net.memory, net.layers, net.values, net.kept
-    n = values.shape[2]
+    n, stride = net.n_samples, values.shape[2]
     x = view(inputs, start, len(inputs), n, inputs.shape[1], 1)
     for layer in range(len(layers)):
         size, width = layers[layer, r.N_INPUTS], layers[layer, r.N_OUTPUTS]
         offset = copy * memory.shape[1] + layers[layer, r.OFFSET]
-        y = view(values[layer], 0, width, n, n, 1)
+        y = view(values[layer], 0, width, n, stride, 1)
         _multiply(view(memory, offset, width, size, size, 1), x, y)
         bias = view(memory, offset + width * size, width, 1, 1, 1)
         _activate(y, bias, kept[layer], layers[layer, r.ACTIVATION], layers[layer, r.NORMALISED])
         x = y
+
+
+@kernel
+def forward_one(net: r.Mlp, inputs: np.ndarray) -> None:
+    """:func:`forward` for the first column alone. Its products run along the weights, and not across the samples."""
+    memory, layers, values, line = net.memory, net.layers, net.values, net.transposed[0]
+    x = inputs
+    for layer in range(len(layers)):
+        size, width, offset = layers[layer, r.N_INPUTS], layers[layer, r.N_OUTPUTS], layers[layer, r.OFFSET]
+        for k in range(size):
+            line[k] = x[k, 0]
+        x = values[layer]
+        for i in range(width):
+            total, start = f32(0), np.uint64(offset + i * size)
+            for k in range(np.uint64(size)):  # An index without a sign needs no check, so the loop is vectorised.
+                total += memory[r.WEIGHTS, start + k] * line[k]
+            x[i, 0] = total
+        y, bias = view(x, 0, width, LANES, x.shape[1], 1), view(memory, offset + width * size, width, 1, 1, 1)
+        _activate(y, bias, net.kept[layer], layers[layer, r.ACTIVATION], layers[layer, r.NORMALISED])
 
 
 @kernel
@@ -103,19 +126,19 @@ def _deactivate(error: np.ndarray, y: np.ndarray, kept: np.ndarray, activation: 
 
 @kernel
 def _transpose(x: np.ndarray, into: np.ndarray) -> None:
-    for i in range(len(x)):
-        for j in range(x.shape[1]):
-            into[j, i] = x[i, j]
+    for i in range(0, len(x), 8):
+        for j in range(0, x.shape[1], 8):
+            transpose_tile(x, i, j, into)
 
 
 @kernel
 def backward(net: r.Mlp, inputs: np.ndarray) -> None:
     """∂W = e xᵀ, ∂b = Σ e and e ← Wᵀ e, from ``errors[-1]`` back, for a forward pass from the first column."""
-    memory, layers, _, _, values, kept, errors, transposed = net
-    n = values.shape[2]
+    memory, layers, _, _, n, values, kept, errors, transposed = net
+    stride = values.shape[2]
     for layer in range(len(layers) - 1, -1, -1):
         size, width, offset = layers[layer, r.N_INPUTS], layers[layer, r.N_OUTPUTS], layers[layer, r.OFFSET]
-        error, x = view(errors[layer], 0, width, n, n, 1), values[layer - 1] if layer else inputs
+        error, x = view(errors[layer], 0, width, n, stride, 1), values[layer - 1] if layer else inputs
         _transpose(view(x, 0, size, n, x.shape[1], 1), transposed)
         x_transposed = view(transposed, 0, n, size, transposed.shape[1], 1)
         _multiply(error, x_transposed, view(memory[r.GRADIENT], offset, width, size, size, 1))
@@ -125,7 +148,7 @@ def backward(net: r.Mlp, inputs: np.ndarray) -> None:
                 total += errors[layer, i, j]
             memory[r.GRADIENT, offset + width * size + i] = total
         if layer:
-            earlier = view(errors[layer - 1], 0, size, n, n, 1)
+            earlier = view(errors[layer - 1], 0, size, n, stride, 1)
             _multiply(view(memory[r.WEIGHTS], offset, size, width, 1, size), error, earlier)
             _deactivate(earlier, x, kept[layer - 1], layers[layer - 1, r.ACTIVATION], layers[layer - 1, r.NORMALISED])
 

@@ -27,6 +27,7 @@ class Mlp(NamedTuple):
     layers: np.ndarray  # int64 (layers, 5)
     steps: np.ndarray  # float32: Adam's count for each parameter tensor
     dueling: int  # 1 if the first output is the state's value
+    n_samples: int  # of a pass, padded
     values: np.ndarray  # float32 (layers, widest layer + 1, samples): each layer's outputs
     kept: np.ndarray  # likewise: what LayerNorm's backward pass needs
     errors: np.ndarray  # likewise: ∂loss / ∂(each layer's outputs)
@@ -61,6 +62,8 @@ class Batch(NamedTuple):
     levels: np.ndarray  # int64 (n, dimensions of the action)
     values: np.ndarray  # float32 (7, n): the rows below
     features: np.ndarray  # float64 (features,): one state before scaling
+    cells: np.ndarray  # int64 (n,): where in the replay each sample begins
+    after: int  # the column of ``inputs`` at which s′ begins
 
 
 REWARD, DISCOUNT, TERMINATED, TD_ERROR, DU, SLOPE_BEFORE, SLOPE_AFTER = range(7)

@@ -9,7 +9,7 @@ from sb3_hodgeflow.hodge.gate import EPSILON, SHARPNESS
 from sb3_hodgeflow.learning.fused import records as r
 from sb3_hodgeflow.learning.fused.features import advance, sample, scale
 from sb3_hodgeflow.learning.fused.jit import entry_point, kernel
-from sb3_hodgeflow.learning.fused.mlp import adam, backward, forward
+from sb3_hodgeflow.learning.fused.mlp import adam, backward, forward, forward_one
 
 _DE_RHAM, _BELLMAN = DIFFERENTIALS.index("de_rham"), DIFFERENTIALS.index("bellman")
 
@@ -51,7 +51,7 @@ def _differential(potential: r.Mlp, batch: r.Batch, limit: float) -> float:
     """Write du = a u(s′) − b u(s) into the batch, and return ‖δ_clip − clip(du)‖."""
     values, n, squares = batch.values, len(batch.levels), 0.0
     forward(potential, np.int64(r.WEIGHTS), batch.inputs, np.int64(0))
-    u, after = potential.values[-1], batch.inputs.shape[1] // 2
+    u, after = potential.values[-1], batch.after
     for i in range(n):
         values[r.DU, i] = values[r.SLOPE_BEFORE, i] * u[0, i] + values[r.SLOPE_AFTER, i] * u[0, after + i]
         squares += (values[r.TD_ERROR, i] - _clip(np.float64(values[r.DU, i]), limit)) ** 2
@@ -68,7 +68,7 @@ def _fit_potential(potential: r.Mlp, batch: r.Batch, numbers: np.ndarray, result
         values[r.SLOPE_AFTER, i] = discount * (1 - values[r.TERMINATED, i]) if kind == _BELLMAN else 1.0
     results[r.UNFITTED_NORM] = _differential(potential, batch, numbers[r.TD_CLIP])
     for _ in range(int(numbers[r.POTENTIAL_STEPS])):
-        error, after, loss = potential.errors[-1], batch.inputs.shape[1] // 2, 0.0
+        error, after, loss = potential.errors[-1], batch.after, 0.0
         for i in range(n):
             miss = values[r.DU, i] - values[r.TD_ERROR, i]
             error[0, i] = 2 / n * miss * values[r.SLOPE_BEFORE, i]
@@ -134,7 +134,7 @@ def _update(
     results: np.ndarray,
 ) -> int:
     n, values, online, target = len(best), batch.values, np.int64(r.WEIGHTS), np.int64(r.TARGET)
-    before, after, outputs, dueling = np.int64(0), batch.inputs.shape[1] // 2, q.values[-1], q.dueling
+    before, after, outputs, dueling = np.int64(0), batch.after, q.values[-1], q.dueling
 
     # δ = R + γ (1 − terminated) Q_target(s′, best action) − Q(s, a), clipped.
     forward(q, online if numbers[r.DOUBLE_Q] else target, batch.inputs, after)
@@ -209,7 +209,10 @@ def act(
         if not advance(layout, states[i], states[i, 1:], observations[i], batch.features):
             return r.BAD_SYMBOL
         scale(states[i, 1:], layout.features, batch.inputs, i)
-    forward(q, np.int64(r.WEIGHTS), batch.inputs, np.int64(0))
+    if len(states) == 1:
+        forward_one(q, batch.inputs)
+    else:
+        forward(q, np.int64(r.WEIGHTS), batch.inputs, np.int64(0))
     outputs, total = q.values[-1], 0.0
     for i in range(len(states)):
         for j in range(q.layers[-1, r.N_OUTPUTS]):
