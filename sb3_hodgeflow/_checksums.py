@@ -55,8 +55,17 @@ def _users_file(name: str) -> Path | None:
         return None
     with suppress(ImportError, ValueError):  # Such as the name of a function, in `from module import function`.
         if (spec := find_spec(name)) and (file := Path(spec.origin or "")).suffix == ".py":
-            return None if _NOT_THE_USERS & set(file.parts) else file
+            return None if _is_installed(file, name) else file
     return None
+
+
+def _is_installed(file: Path, module: str) -> bool:
+    """Whether pip put it there: in the usual folder, or in one that was given as ``--target``."""
+    if _NOT_THE_USERS & set(file.parts):
+        return True
+    root = file.parents[module.count(".") + (file.stem == "__init__")]
+    entry = f"\n{file.relative_to(root).as_posix()},"
+    return any(entry in f"\n{record.read_text('utf-8')}" for record in root.glob("*.dist-info/RECORD"))
 
 
 def _imports(tree: ast.Module, package: str) -> Iterator[str]:

@@ -3,6 +3,7 @@ import sys
 import gymnasium as gym
 import pytest
 
+from sb3_hodgeflow._checksums import of_all_code
 from sb3_hodgeflow._user_code import environment_id, load
 
 PLANT = """
@@ -78,3 +79,16 @@ def test_arguments_and_dotted_names():
 def test_a_mistake_is_named(reference, message):
     with pytest.raises(ValueError, match=message):
         gym.make(environment_id(reference))
+
+
+def test_a_checksum_leaves_out_what_pip_installed_beside_the_users_code(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "vendored-1.0.dist-info").mkdir()
+    (tmp_path / "vendored-1.0.dist-info/RECORD").write_text("vendored.py,,\n")
+    (tmp_path / "kiln.py").write_text("import vendored, kiln_sizes\nKiln = None")
+    checksums = []
+    for theirs, ours in ((1, 1), (2, 1), (2, 2)):
+        (tmp_path / "vendored.py").write_text(f"A = {theirs}")
+        (tmp_path / "kiln_sizes.py").write_text(f"B = {ours}")
+        checksums.append(of_all_code("kiln:Kiln"))
+    assert checksums[0] == checksums[1] != checksums[2]
