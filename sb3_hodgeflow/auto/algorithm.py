@@ -157,7 +157,7 @@ class AutoHFPS(HFPS):
         self._say(*reasons)
 
     def _max_move(self) -> np.ndarray | None:
-        return self._goal.max_move if self._goal and np.isfinite(self._goal.max_move).any() else None
+        return self._goal.max_move if self._goal and self._goal.limits_moves else None
 
     def _pairs(self) -> Sequence[Pair]:
         return (self._goal and self._goal.pairs) or super()._pairs()
@@ -352,7 +352,7 @@ class AutoHFPS(HFPS):
             if goal.pairs and not self.objective.track:
                 self.objective = replace(self.objective, track=goal.objective(*columns).track)
                 self._say(f"Found what the reward asks for. {' '.join(str(self.objective).splitlines())}")
-            if self._charge is None and entries.has_limits(goal):
+            if self._charge is None and goal.has_limits:
                 self._charge = LimitCharge.starting(goal, replay)
         self._settled = self.objective
 

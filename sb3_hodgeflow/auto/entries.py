@@ -110,8 +110,7 @@ def regulation_for(entry: Entry, window: int, horizon: int, veterans: Sequence[E
     goal, continuous = entry.goal, takes_moves(entry.blueprint)
     if goal is None or not entry.replay.size():
         return None
-    limits_moves = bool(np.isfinite(goal.max_move).any())
-    if not (continuous or goal.pairs or limits_moves or has_limits(goal)):
+    if not (continuous or goal.pairs or goal.limits_moves or goal.has_limits):
         return None
     steps = recent_steps(entry.replay, _MOST_STEPS // entry.replay.n_envs + 1).by_environment()
     spare = list({*_unread(entry)} - named_in(goal, entry.columns))
@@ -121,13 +120,13 @@ def regulation_for(entry: Entry, window: int, horizon: int, veterans: Sequence[E
         goal = replace(goal, pairs=pairs, tolerance=np.full(len(pairs), np.nan))
     elif continuous and not veterans:
         _check_moved(goal, Transitions(*steps), entry.columns)
-    if not (goal.pairs or limits_moves or has_limits(goal)):
+    if not (goal.pairs or goal.limits_moves or goal.has_limits):
         return None
     guests: list[Entrant] = []
     if continuous and goal.pairs:
         budget = int(SHARES[LinearEntrant.kind] * (1 - FINAL_SHARES[0]) * horizon)
         guests.append(LinearEntrant.starting(Transitions(*steps), goal, entry.blueprint, budget))
-    if continuous and (goal.pairs or limits_moves):
+    if continuous and (goal.pairs or goal.limits_moves):
         guests += veterans or [_moves_entrant(entry, goal, steps, window)]
     return Regulation(goal, _error_sizes(goal, steps), float(steps.rewards.mean()), guests, [0] * len(guests))
 
@@ -140,10 +139,6 @@ def _check_moved(goal: Goal, steps: Transitions, columns: Sequence[Column]) -> N
             f"{option('track')} gives the reading first and its set point second. If the plant responds only over "
             "hundreds of steps, give it a longer sample time"
         )
-
-
-def has_limits(goal: Goal) -> bool:
-    return bool(np.isfinite([goal.low, goal.high]).any())
 
 
 def takes_moves(blueprint: Blueprint) -> bool:

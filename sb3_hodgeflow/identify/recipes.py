@@ -91,9 +91,9 @@ class Workshop:
         def of_smoothing(smoothing: float) -> Recipe:
             return base._replace(form=form._replace(smoothing=min(max(smoothing, 1.0), _LONGEST_SMOOTHING)))
 
-        limited, weights = np.isfinite([goal.low, goal.high]).any(), np.array(tuning.weights or [1.0] * len(goal.pairs))
+        weights = np.array(tuning.weights or [1.0] * len(goal.pairs))
         return [
-            *(base.tuned(clearance=tuning.clearance * factor) for factor in (2.0, 0.5) if limited),
+            *(base.tuned(clearance=tuning.clearance * factor) for factor in (2.0, 0.5) if goal.has_limits),
             base.tuned(rho=rho / step),
             base.tuned(rho=rho * step),
             base.tuned(band=tuning.band + _BAND, rho=rho / 10),  # The band calms it, so beyond that it can be bolder.

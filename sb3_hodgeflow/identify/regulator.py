@@ -102,7 +102,7 @@ def design(model: LinearModel, tuning: Tuning, start: np.ndarray | None = None, 
     layers.blend(band)
     for limit, guard in zip(loop.limits, guards, strict=True):
         layers.override(guard.on_errors[:, limit])
-    limited = outline.goal.max_move if np.isfinite(outline.goal.max_move).any() else None
+    limited = outline.goal.max_move if outline.goal.limits_moves else None
     return Regulator(
         Agent(inputs, layers.network(outline.spans / largest), moves, start, limited, outline.observations), margin
     )

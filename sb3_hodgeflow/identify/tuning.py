@@ -24,8 +24,8 @@ _COMPARISONS, _CHECK, _CHECK_DUE = (0.01, 0.025, 0.045, 0.07), 0.16, 0.74
 _MOST_EPISODES, _MOST_ROWS = 24, 10_000
 # What counts against a regulator that no ρ gives the margin, as a share of the cost.
 _NO_MARGIN = 0.2
-# In the second finalist, a move costs this many times as much.
-_CALMER = 30.0
+# Factors on the price of a move in the more careful finalists. The first is also one on the distance kept from limits.
+_WARIER, _CALMER = 3.0, 30.0
 
 
 class Request(NamedTuple):
@@ -92,12 +92,15 @@ class Search:
             self.best, self.former = recipe, [best, *self.former]
 
     def finalists(self) -> list[Agent]:
-        """The best. Where margin is asked for, a much calmer one follows, since the model may be wrong about that."""
-        if self.best is None or self.best.is_still or not self.trials.played:
+        """The best, and then more careful ones: the model may be wrong about margin, and knows no limits."""
+        if (best := self.best) is None or best.is_still or not self.trials.played:
             return []
-        calmer = self.workshop.with_margin(self.best.tuned(rho=_CALMER * self.best.tuning.rho))
-        recipes = [self.best, calmer] if calmer and self.workshop.outline.goal.margin else [self.best]
-        return [self.workshop.agent(recipe) for recipe in recipes]
+        goal, tuning, others = self.workshop.outline.goal, best.tuning, []
+        if goal.has_limits or goal.limits_moves:
+            others.append(best.tuned(rho=_WARIER * tuning.rho, clearance=_WARIER * tuning.clearance))
+        if goal.margin:
+            others.append(best.tuned(rho=_CALMER * tuning.rho))
+        return [self.workshop.agent(recipe) for recipe in (best, *filter(None, map(self.workshop.with_margin, others)))]
 
     def _next(self, best: Recipe) -> tuple[Recipe, int | None] | None:
         if self.gathering is not None:

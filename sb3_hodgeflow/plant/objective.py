@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -166,6 +167,14 @@ class Goal:
     reading_prices: np.ndarray
     action_prices: np.ndarray
     margin: float
+
+    @cached_property
+    def limits_moves(self) -> bool:
+        return bool(np.isfinite(self.max_move).any())
+
+    @cached_property
+    def has_limits(self) -> bool:
+        return bool(np.isfinite([self.low, self.high]).any())
 
     def errors(self, rows: np.ndarray) -> np.ndarray:
         """Reading less set point: ``(..., pairs)`` from ``(..., columns)``."""

@@ -18,6 +18,8 @@ from sb3_hodgeflow.runtime import Agent
 _PROGRAMME = ("plain", "margin", "load", "plain")
 # The load, as a share of the action's span, and the steps over which a reading's noise is smoothed out.
 _LOAD, _SMOOTHING = 0.15, 3
+# An error lasts if it keeps its sign on this share of the steps. Disturbances alone seldom do that.
+_LASTING = 0.7
 # After one programme, a finalist that costs this share more than the winner so far has no more trials.
 _HOPELESS = 0.5
 
@@ -101,7 +103,7 @@ class Finals:
             f"was {-self.plain(who).cost + self.plain(self.winner).cost:+.4g} beside the winner's."
             for who, reason in sorted(self.lost.items())
         ]
-        if self.results and np.isfinite([self.goal.low, self.goal.high]).any():
+        if self.results and self.goal.has_limits:
             trials = self.results["plain"][self.winner]
             sentences.append(
                 f"In its {len(trials)} plain trials, the winner was past a limit on "
@@ -127,7 +129,13 @@ class Finals:
             travel=moves.sum() / length,
             swing=np.abs(readings[_SMOOTHING:] - readings[:-_SMOOTHING]).sum() / _SMOOTHING / length,
             error=np.abs(errors).sum() / length,
-            offset=np.abs(np.median(errors[length // 2 :], axis=0)).sum(),
+            offset=_lasting(errors[length // 2 :]).sum(),
             breaches=int(self.goal.breach(seen).any(axis=1).sum()),
             trips=int(tripped and score.lengths[env] < self.longest),
         )
+
+
+def _lasting(errors: np.ndarray) -> np.ndarray:
+    """For each column, the size that the error exceeds most of the time, with one sign."""
+    lower, upper = np.quantile(errors, (1 - _LASTING, _LASTING), axis=0)
+    return np.maximum(np.maximum(lower, -upper), 0.0)

@@ -29,7 +29,7 @@ class Trial(NamedTuple):
     :param travel: the mean move in a step, as a share of the action's span
     :param swing: how far the tracked readings travel in a step, with their noise smoothed out
     :param error: the mean size of the errors
-    :param offset: the size of their median, over the later half
+    :param offset: the part of them that lasts through the later half
     :param breaches: the steps on which a reading was past a limit
     :param trips: the episodes that were terminated on a step with a poor reward
     """

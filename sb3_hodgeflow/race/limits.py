@@ -1,14 +1,16 @@
 """Keeps training clear of an objective's limits, and counts the steps on which it was not."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sb3_hodgeflow._stored import stored
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.learning.spaces import describe_observations
 from sb3_hodgeflow.plant.objective import Goal
 from sb3_hodgeflow.race.steps import newest_cells, recent_steps
+from sb3_hodgeflow.runtime.spaces import Observations
 
 
 @stored
@@ -27,6 +29,7 @@ class LimitCharge:
     counts: np.ndarray
     furthest: np.ndarray
     steps: int = 0
+    _seen: Observations | None = field(default=None, init=False)
 
     @classmethod
     def starting(cls, goal: Goal, replay: TransitionBuffer) -> "LimitCharge":
@@ -40,7 +43,8 @@ class LimitCharge:
     def apply(self, replay: TransitionBuffer, rows: int = 1) -> None:
         """Charge the replay's newest rows."""
         cells = newest_cells(replay, rows).ravel()
-        past = self.goal.breach(recent_steps(replay, rows).next_observations.reshape(len(cells), -1))
+        self._seen = self._seen or describe_observations(replay.observation_space)
+        past = self.goal.breach(self._seen.flatten(replay.observations_after(cells), len(cells)))
         self.steps += len(cells)
         if past.any():
             replay.rewards.flat[cells] -= self.price * ((past > 0) + past / self.sizes).sum(axis=1)

@@ -1,6 +1,7 @@
 """Players that do not learn: an agent as plain data, and the user's own controller."""
 
 import copy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,9 @@ class AgentPlayer:
     """Plays an agent without exploration."""
 
     def __init__(self, agent: Agent, dither: float = 0.0, stress: Stress | None = None) -> None:
+        if stress is not None and agent.max_move is not None:
+            # Otherwise `max_move` would cut the scaled moves, and add a lag that no plant of higher gain has.
+            agent = replace(agent, max_move=agent.max_move / stress.gain)
         self._agent, self._stress = agent, stress
         self._dither = Dither(dither, agent.acted) if dither else None
 
