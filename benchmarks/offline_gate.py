@@ -45,7 +45,7 @@ def run(seed: int) -> dict[str, Any]:
         model = HFPS._for_spaces(log.observation_space, log.action_space, **LEARNER, **choices, **settings)
         training.load_log(model.learner, model.replay_buffer, Runs.of(log))
         with model.learner.using(**training._changes(model.learner, log, training.STAGES[1], pessimism, {})):
-            training.fit(model.learner, model.replay_buffer, 500, {}, lambda _: None)
+            training.fit(model.learner, model.replay_buffer, 4000, {}, lambda _: None)
         found[f"log, {arm}"] = true_returns(model, "Heater", EPISODES).mean()
         with mock.patch.object(heater, "_DEAD_STEPS", 6):
             found[f"shifted, {arm}"] = true_returns(model, "Heater", EPISODES).mean()

@@ -49,13 +49,20 @@ def train(env: gym.Env, seed: int, steps: int, **settings: Any) -> tuple[Any, Ro
     return model.controller(), {"winner": model.winner, "seconds": round(time.process_time() - start, 1)}
 
 
-def finished_runs(description: str | None, name: str, tasks: Iterable[str], run: Callable[..., Row]) -> list[Row]:
+def finished_runs(
+    description: str | None,
+    name: str,
+    tasks: Iterable[str],
+    run: Callable[..., Row],
+    steps: int = 100_000,
+    seeds: Iterable[int] = (200, 201, 202),
+) -> list[Row]:
     """Read the command line, call ``run(task, seed, steps)`` for each run that the file lacks, and return them all."""
     tasks = list(tasks)
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
-    parser.add_argument("--seeds", type=int, nargs="*", default=[200, 201, 202], help="none: only print the table")
-    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--seeds", type=int, nargs="*", default=list(seeds), help="none: only print the table")
+    parser.add_argument("--steps", type=int, default=steps)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / f"{name}.jsonl")
     args = parser.parse_args()
 

@@ -8,7 +8,7 @@ from sb3_hodgeflow._text import printable
 from sb3_hodgeflow.auto import plans
 from sb3_hodgeflow.hfps import HFPS
 from sb3_hodgeflow.identify.batch import FittedPlant
-from sb3_hodgeflow.offline import choice, training
+from sb3_hodgeflow.offline import choice, regulators, training
 from sb3_hodgeflow.offline.study import Effort, Study
 from sb3_hodgeflow.offline.training import Outcome
 from sb3_hodgeflow.race.finals import Finalist
@@ -43,12 +43,12 @@ def learn_on(model: "AutoHFPS", plant: FittedPlant, effort: Effort, log_alone: b
     found = f"The objective, with what the log gave: {' '.join(str(plant.objective).splitlines())}"
     if effort.progress_bar and not model.verbose:
         print(printable(found), file=sys.stderr)
-    regulators = choice.tuned_regulators(plant)
+    tuned = regulators.tuned_regulators(plant)
     model.objective = replace(plant.objective, tolerance={}, prices={})  # They are in the simulator's reward.
     model._set_for_the_run(_RUN_AFTER_A_LOG)
     HFPS._learn_on(model, plant, effort)
     leader = Finalist(LevelsEntrant.kind, "chooses levels of the action", model._agent())  # type: ignore[arg-type]
-    winner, reasons = choice.choose(plant, [*regulators, *(model.finalists or [leader])])
+    winner, reasons = choice.choose(plant, [*tuned, *(model.finalists or [leader])], log_alone)
 
     if model._race is not None and not model._race.is_over:
         model._race = None

@@ -44,7 +44,8 @@ def evidence(tape: Tape, roles: Roles, rival: Rival, readings: np.ndarray) -> tu
         effects.append(_standard_errors(left[:, 0], left[:, 1:]).reshape(len(ahead), -1).max(axis=0))
         moves = np.diff(own[:, :2]).std() + 1e-150
         shares.append((left[:, 0].std() / moves, unexplained(given, own[:, :1]).std() / moves))
-    return np.array(effects), *np.transpose(shares)
+    own_shares, beside_the_readings = np.transpose(shares)
+    return np.array(effects), own_shares, beside_the_readings
 
 
 def _standard_errors(surprise: np.ndarray, futures: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ def roles_of(tape: Tape, goal: Goal) -> Roles:
         return tape.lagged(rows, lags, np.array(signals, int))
 
     def following(columns: list[int]) -> np.ndarray:
-        return tape.after[np.ix_(rows, columns)] / tape.scale[columns]
+        return tape.after[:, columns][rows] / tape.scale[columns]
 
     tracked = [pair.reading for pair in goal.pairs]
     set_points = [pair.set_point for pair in goal.pairs if pair.set_point is not None]

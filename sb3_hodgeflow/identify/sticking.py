@@ -14,6 +14,7 @@ _BANDS = np.geomspace(0.05, 3.5, 32)
 # A sticking valve must explain this share more of a reading's changes, and this much more than chance does.
 _BETTER, _LOG_LIKELIHOOD = 0.05, 40.0
 _RAMP_STEPS, _RAMP_SHARE = 30, 0.5
+_TOGETHER = 0.999  # A correlation.
 
 
 def sticking_band(tape: Tape, valve: int, readings: np.ndarray) -> float | None:
@@ -32,7 +33,9 @@ def sticking_band(tape: Tape, valve: int, readings: np.ndarray) -> float | None:
         slips = (np.abs(pull) > bands) | (age == 0)
         positions[step] = position = np.where(slips, value - np.sign(pull) * short, position)
 
-    given = tape.lagged(rows, lags, np.concatenate((readings, tape.valves[tape.valves != valve])))
+    # A valve that moved together with this one would stand in for it, and let any band seem to add something.
+    others = [i for i in tape.valves if abs(np.corrcoef(tape.values[:, [i, valve]].T)[0, 1]) < _TOGETHER]
+    given = tape.lagged(rows, lags, np.array([*readings, *others]))
     past = positions[rows[:, None] - lags].reshape(len(rows), -1)
     left = unexplained(given, np.hstack((tape.after[np.ix_(rows, readings)] / tape.scale[readings], past)))
     targets, past = left[:, : len(readings)], left[:, len(readings) :].reshape(len(rows), len(lags), -1)

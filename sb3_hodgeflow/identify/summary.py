@@ -1,5 +1,6 @@
 """The fitted plant as an engineer describes one: gains, lags and dead times."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,16 +17,15 @@ _RAMP_STEPS, _EARLY_STEPS = 20, 40
 
 
 class Figure(NamedTuple):
-    """The median over the ensemble's members, and their standard deviation."""
+    """The median over the ensemble's members, and half the width of the band that holds two thirds of them."""
 
     value: float
     spread: float
 
     def __str__(self) -> str:
-        value, spread = (
-            np.format_float_positional(x, digits, False, False, "-") for x, digits in zip(self, (3, 2), strict=True)
-        )
-        return f"{value} ± {spread}"
+        size = max(abs(self.value), self.spread)
+        decimals = max(2 - math.floor(math.log10(size)), 0) if 0 < size < math.inf else 0
+        return f"{self.value:.{decimals}f} ± {self.spread:.{decimals}f}"
 
 
 class Response(NamedTuple):
@@ -133,7 +133,7 @@ def summarise(
 
 
 def _figure(values: np.ndarray) -> Figure:
-    return Figure(float(np.median(values)), float(values.std(ddof=1)))
+    return Figure(float(np.median(values)), float(np.ptp(np.quantile(values, (1 / 6, 5 / 6))) / 2))
 
 
 def _first_order(curve: np.ndarray) -> tuple[float, float, float]:

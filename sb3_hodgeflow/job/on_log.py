@@ -46,8 +46,8 @@ class LogJob:
         verdict = answer.from_estimate(estimate, _RIVAL)
         if plant is not None and plant.rival is not None:
             env = Simulator(plant)
-            players = (_TakingOver(one, env) for one in (controller, plant.rival.controller()))
-            outcome = commission(Bench(env, *players, _RIVAL, plant.goal, _SEEDS, _BENCH_STEPS), verdict)
+            ours, theirs = (_TakingOver(one, env) for one in (controller, plant.rival.controller()))
+            outcome = commission(Bench(env, ours, theirs, _RIVAL, plant.goal, _SEEDS, _BENCH_STEPS), verdict)
         else:
             columns = self._log.observation_columns, self._log.action_columns
             outcome = Outcome(verdict, _RIVAL, Signals(*columns, self._goal, self._log.sample_time))

@@ -20,7 +20,7 @@ from sb3_hodgeflow.runtime.signals import BadReading
 
 # Shares of the steps on which the model leaves what the log covers: above the first is a warning, above the second
 # there is no estimate. A reading has left it if it is this share of its range beyond it.
-_SOME_OUTSIDE, _MOST_OUTSIDE, _BEYOND = 0.02, 0.1, 0.25
+_SOME_OUTSIDE, MOST_OUTSIDE, _BEYOND = 0.02, 0.1, 0.25
 _FEWEST_EPISODES, _FEWEST_STEPS = 5, 1000
 # Without a set point, a model fits if its held-out error is below this many standard deviations of each reading.
 _FITS = 0.5
@@ -160,7 +160,7 @@ def judge(plant: FittedPlant, rollout: Rollout, chosen: np.ndarray | slice = sli
             "On the simulator the model goes outside what the log covers, with its actions or with the readings, on "
             f"about one step in {round(1 / outside)}."
         )
-    if not can_tell or outside > _MOST_OUTSIDE:
+    if not can_tell or outside > MOST_OUTSIDE:
         fails = can_tell and bool(plant.goal.pairs) and gains.mean(axis=1).max() < -_REACH * paired - bias
         interval, gain_interval = _UNBOUNDED, (-math.inf, float(gains.mean(axis=1).max()) / 2) if fails else _UNBOUNDED
     if plant.goal.pairs and rollout.alive.mean() < 0.97 * plant.baseline.alive[:, chosen].mean():
@@ -190,13 +190,14 @@ def outside_the_log(plant: FittedPlant, rollout: Rollout) -> float:
     return float(np.average(_strayed(plant, rollout) | _untried(plant, rollout), weights=rollout.alive))
 
 
-def runs_away(plant: FittedPlant, rollout: Rollout) -> bool:
-    return bool(np.average(_strayed(plant, rollout), weights=rollout.alive) > _MOST_OUTSIDE)
+def share_astray(plant: FittedPlant, rollout: Rollout) -> float:
+    """The share of the steps on which a reading is far beyond its logged range."""
+    return float(np.average(_strayed(plant, rollout), weights=rollout.alive))
 
 
 def _strayed(plant: FittedPlant, rollout: Rollout) -> np.ndarray:
-    judged = plant.roles.judged
-    logged, readings = plant.tape.before[:, judged], rollout.observations[:, :, 1:, judged]
+    columns = plant.roles.causes
+    logged, readings = plant.tape.before[:, columns], rollout.observations[:, :, 1:, columns]
     slack = _BEYOND * np.ptp(logged, axis=0)
     return ((readings < logged.min(axis=0) - slack) | (readings > logged.max(axis=0) + slack)).any(axis=3)
 

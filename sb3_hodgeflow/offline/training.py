@@ -23,7 +23,7 @@ from sb3_hodgeflow.offline._memory import choose_memory
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import minibatches
 from sb3_hodgeflow.offline.columns import degrees_for, levels_for
-from sb3_hodgeflow.offline.estimate import judge, runs_away
+from sb3_hodgeflow.offline.estimate import MOST_OUTSIDE, judge, share_astray
 from sb3_hodgeflow.offline.study import Effort, Study
 from sb3_hodgeflow.plant import Log
 from sb3_hodgeflow.runtime.memory import Memory
@@ -193,7 +193,7 @@ def _changes(learner: Learner, log: Log, stage: Stage, pessimism: float, fixed: 
 
 def _choose(plant: FittedPlant, replays: list[Rollout], has_environment: bool) -> int:
     """The most cautious candidate that does not run away, unless a bolder one beats it on every member."""
-    sound = [i for i, replay in enumerate(replays) if not runs_away(plant, replay)]
+    sound = [i for i, replay in enumerate(replays) if share_astray(plant, replay) <= MOST_OUTSIDE]
     if not sound and not has_environment:
         raise UninformativeLog(
             f"Every controller learned from {plant.log.source} runs away on the simulator, far beyond what the log "

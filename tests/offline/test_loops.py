@@ -7,7 +7,7 @@ import pytest
 from sb3_hodgeflow import HFPS, AutoHFPS, Objective, estimate_return, record
 from sb3_hodgeflow.envs import PIController
 from sb3_hodgeflow.identify.proposal import UninformativeLog
-from sb3_hodgeflow.offline import choice
+from sb3_hodgeflow.offline import regulators
 from sb3_hodgeflow.plant.playing import play
 from tests.helpers import reload
 from tests.identify.loops import Loop
@@ -22,8 +22,8 @@ TABLE = LOOP.table(every=0, manual=(range(500, 700), range(2000, 2200)))
 @pytest.fixture(autouse=True, scope="module")
 def short_search():
     with pytest.MonkeyPatch.context() as patch:
-        choices = choice._choices
-        patch.setattr(choice, "_choices", lambda outline: list(choices(outline))[:2])
+        choices = regulators._choices
+        patch.setattr(regulators, "_choices", lambda outline: list(choices(outline))[:2])
         yield
 
 
@@ -63,7 +63,7 @@ def test_feedback_alone_gives_no_controller_even_with_a_reward():
 
 
 def test_nothing_much_worse_than_the_controller_in_service_is_handed_over(monkeypatch):
-    monkeypatch.setattr(choice, "tuned_regulators", lambda plant: [])  # That leaves a learner with no updates.
+    monkeypatch.setattr(regulators, "tuned_regulators", lambda plant: [])  # That leaves a learner with no updates.
     with pytest.raises(UninformativeLog, match="as good as the one in service"):
         AutoHFPS.from_log(LOOP.table(1000), 0, n_updates=1)
 

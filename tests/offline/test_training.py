@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_hodgeflow import HFPS, AutoHFPS, estimate_return, read_log, record
 from sb3_hodgeflow.envs import Heater, PIController
 from sb3_hodgeflow.learning.learner import Learner
-from sb3_hodgeflow.offline import choice, training
+from sb3_hodgeflow.offline import choice, regulators, training
 from sb3_hodgeflow.offline._runs import Runs
 from tests.helpers import Noise, assert_same, assert_same_race, make, no_warnings, reload, snapshot
 from tests.offline.plants import Dial, choice_table, dial_table
@@ -225,8 +225,8 @@ def test_columns_are_matched_by_name_between_a_log_a_model_and_an_environment(mo
     steps = record("hodgeflow/Heater-v0", PIController(), 600, noise=0.3, seed=0).steps
     temperature, set_point = steps.observations.T
     swapped = pd.DataFrame({"SP": set_point, "PV": temperature, "OP": steps.actions[:, 0], "reward": steps.rewards})
-    monkeypatch.setattr(choice, "tuned_regulators", lambda plant: [])
-    monkeypatch.setattr(choice, "choose", lambda plant, finalists: (finalists[0], []))
+    monkeypatch.setattr(regulators, "tuned_regulators", lambda plant: [])
+    monkeypatch.setattr(choice, "choose", lambda plant, finalists, safe: (finalists[0], []))
     model = AutoHFPS("MlpPolicy", Heater(), seed=0).pretrain(swapped, n_updates=1)
     stored = model.replay_buffer.observations[:100, 0]
     np.testing.assert_allclose(stored, steps.observations[:100])

@@ -1,0 +1,109 @@
+"""Where controllers for a loop are tried: a sample of its log's episodes, on every member and across the margin."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sb3_hodgeflow.identify.batch import FittedPlant, Rollout
+from sb3_hodgeflow.identify.ensemble import MEMBERS
+from sb3_hodgeflow.identify.episodes import Scenes
+from sb3_hodgeflow.offline.estimate import share_astray
+from sb3_hodgeflow.race import judge
+from sb3_hodgeflow.runtime import Agent
+
+# The steps over which a reading's noise is smoothed out.
+_SMOOTHING = 3
+# The steps that are made up for a loop at one set point, in standard deviations of the reading and of the action.
+_SET_POINT_STEP, _LOAD_STEP = 3.0, 0.5
+
+
+class Bench:
+    """The plant as it was fitted, with a higher gain, with a lower one, and with more gain and dead time together.
+
+    Where no set point moved in the log, each episode gets a step in it and one in the load. Otherwise a log of mere
+    noise would favour a controller that does nothing.
+    """
+
+    def __init__(self, plant: FittedPlant, n_steps: int, members: Sequence[int] = range(MEMBERS)) -> None:
+        self.plant, self._members, margin = plant, members, plant.goal.margin
+        # They are spread evenly from the hardest to the easiest.
+        by_cost = np.argsort(plant.baseline.returns[0])
+        self._count = count = min(max(n_steps // plant.episode_steps, 3), len(by_cost))
+        chosen = by_cost[((np.arange(count) + 0.5) * len(by_cost) / count).astype(int)]
+        scenes = plant.scenes.take(chosen)
+        #: The controller in service, on the plant as it was fitted.
+        self.baseline = Rollout(*(part[:, chosen][list(members)] for part in plant.baseline))
+        if len(still_set_points(plant)) == len(plant.goal.pairs) and plant.rival is not None:
+            scenes = _upset(plant, scenes)
+            self.baseline = plant.play(plant.rival, scenes, members=members)
+
+        factors = np.array([(1, 1), (1 + margin, 1), (1 - margin, 1), (1 + margin, 1 + margin)][: 4 if margin else 1])
+        self._scenes = scenes.take(np.tile(np.arange(count), len(factors)))
+        self._gain, self._dead_time = factors.repeat(count, axis=0).T
+        self._best_reward = 0.0 if plant.tape.rewards is None else np.quantile(plant.tape.rewards, 0.99)
+        if plant.tape.rewards is None and (plant.goal.reading_prices.any() or plant.goal.action_prices.any()):
+            self._best_reward = np.quantile(plant.baseline.rewards, 0.99)
+
+    def play(self, agent: Agent) -> Rollout:
+        """Each array starts with the axes (members, conditions, episodes)."""
+        played = self.plant.play(agent, self._scenes, self._gain, self._dead_time, self._members)
+        return Rollout(*(part.reshape(len(part), -1, self._count, *part.shape[2:]) for part in played))
+
+    def costs(self, rollout: Rollout) -> np.ndarray:
+        """What each episode lacks of the best reward on every step. A trip does not end the count."""
+        return np.maximum((self._best_reward - rollout.rewards).sum(axis=-1), 1e-12)
+
+    def worst(self, costs: np.ndarray) -> np.ndarray:
+        """The episodes' costs on the worst member at the worst gain. A longer dead time only tests for oscillation."""
+        return max(costs[:, :3].reshape(-1, costs.shape[2]), key=np.mean)
+
+    def astray(self, rollout: Rollout) -> float:
+        """The share of its steps far beyond the logged readings, less that of the controller in service."""
+        as_fitted = Rollout(*(part[:, 0] for part in rollout))
+        return max(share_astray(self.plant, as_fitted) - share_astray(self.plant, self.baseline), 0.0)
+
+    def _moves(self, actions: np.ndarray) -> np.ndarray:
+        """In each step, as a share of the actions' spans."""
+        acted = self.plant.acted
+        return (np.abs(np.diff(actions, axis=-2)) / (acted.high - acted.low + 1e-300)).mean(axis=-1)
+
+    def travel(self, rollout: Rollout) -> np.ndarray:
+        return self._moves(rollout.actions).mean(axis=-1)
+
+    def jitter(self, actions: np.ndarray) -> float:
+        """The mean move between upsets: the largest tenth of the moves are left out."""
+        moves = np.sort(self._moves(actions), axis=None)
+        return float(moves[: math.ceil(0.9 * len(moves))].mean())
+
+    def trials(self, rollout: Rollout) -> list[judge.Trial]:
+        """One for each episode of (members, episodes), as a mean over the members."""
+        goal = self.plant.goal
+        errors = goal.errors(rollout.observations) / goal.tolerance
+        readings = rollout.observations[..., [pair.reading for pair in goal.pairs]] / goal.tolerance
+        measures = (
+            self.costs(rollout),
+            self.travel(rollout),
+            np.abs(readings[..., _SMOOTHING:, :] - readings[..., :-_SMOOTHING, :]).sum(axis=-1).mean(axis=-1),
+            np.abs(errors).sum(axis=-1).mean(axis=-1),
+            np.abs(np.median(errors[..., errors.shape[-2] // 2 :, :], axis=-2)).sum(axis=-1),
+            goal.breach(rollout.observations).any(axis=-1).sum(axis=-1),
+            (1 - rollout.alive[..., -1]).round(1),
+        )
+        return [judge.Trial(*episode) for episode in np.mean(measures, axis=1).T.tolist()]
+
+
+def still_set_points(plant: FittedPlant) -> list[int | None]:
+    """The columns of the set points that never moved in the log, and ``None`` for each that is a fixed value."""
+    return [column for _, column, _ in plant.goal.pairs if column is None or not plant.tape.varies[column]]
+
+
+def _upset(plant: FittedPlant, scenes: Scenes) -> Scenes:
+    tape, trace, rng = plant.tape, scenes.trace.copy(), np.random.default_rng(0)
+    for reading, column, _ in plant.goal.pairs:
+        if column is not None:
+            sizes = _SET_POINT_STEP * tape.scale[reading] * rng.choice((-1, 1), (len(trace), 1))
+            trace[:, scenes.past + 1 :, column] += sizes
+    loads = _LOAD_STEP * (tape.scale * tape.varies)[tape.width :] * rng.choice((-1, 1), scenes.applied.shape)
+    later = np.arange(scenes.n_steps) >= scenes.n_steps // 2
+    return scenes._replace(trace=trace, load=later[:, None] * loads[:, None])
