@@ -3,8 +3,9 @@
 import traceback
 import warnings
 from collections.abc import Callable
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
+from operator import attrgetter
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -16,6 +17,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from sb3_hodgeflow.learning.spaces import check_shapes
 
 _IMMUTABLE = {bool, int, float, str}
+_count = attrgetter("count")
 
 
 def make_if_id(env: Any, verbose: int = 0) -> Any:
@@ -49,12 +51,11 @@ class SingleVecEnv(DummyVecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         observation, reward, terminated, truncated, info = self.envs[0].step(self.actions[0])
+        info = dict(info) if not info or _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info)
         info["TimeLimit.truncated"] = truncated and not terminated
         done = terminated or truncated
         if done:
-            info["terminal_observation"] = observation
-        info = dict(info) if _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info)
-        if done:
+            info["terminal_observation"] = copy(observation)
             observation, self.reset_infos[0] = self.envs[0].reset()
         observations = self.buf_obs[None]  # type: ignore[index]
         if getattr(observation, "shape", ()) != observations.shape[1:]:
@@ -77,10 +78,10 @@ class ResetWatch:
 
     def accept(self) -> None:
         """The resets so far are the model's own."""
-        self._counts = [reset.count for reset in self._resets]
+        self._counts = list(map(_count, self._resets))
 
     def happened(self) -> bool:
-        return self._counts != [reset.count for reset in self._resets]
+        return self._counts != list(map(_count, self._resets))
 
 
 class _CountedReset:

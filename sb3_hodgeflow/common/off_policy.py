@@ -13,12 +13,11 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, TrainFreq
-from stable_baselines3.common.utils import should_collect_more_steps
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 from stable_baselines3.her import HerReplayBuffer
@@ -60,6 +59,7 @@ LOG_STEPS = 1000
 _TRUSTED_STEPS = 64
 # Up to this width, a network without convolutions trains faster on the CPU than on a GPU.
 _WIDEST_ON_CPU = 512
+_STEP = TrainFrequencyUnit.STEP
 
 
 class Statistics(Protocol):
@@ -335,17 +335,19 @@ class ReplayAlgorithm(StoredAlgorithm):
         """SB3's loop, whose local names callbacks read. A callback may stop it, or use ``env``, and no step is lost."""
         self.policy.set_training_mode(False)
         num_collected_steps = num_collected_episodes = 0
-        continue_training = True
+        continue_training, in_steps = True, train_freq.unit is _STEP
+        listens = type(callback) is not ConvertCallback or callback.callback is not None
         callback.on_rollout_start()
-        while should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
+        while (num_collected_steps if in_steps else num_collected_episodes) < train_freq.frequency:
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             new_obs, rewards, dones, infos = env.step(actions)
             self.num_timesteps += env.num_envs
             num_collected_steps += 1
             new_obs = self._receive(new_obs, infos)
 
-            callback.update_locals(locals())
-            continue_training = callback.on_step()
+            if listens:
+                callback.update_locals(locals())
+                continue_training = callback.on_step()
 
             self._update_info_buffer(infos, dones)
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
@@ -557,7 +559,7 @@ class ReplayAlgorithm(StoredAlgorithm):
     ) -> None:
         # Replay holds raw values, and normalises them with the latest statistics when sampling.
         before, after, last_infos = self._last_obs, new_obs, infos
-        if np.size(reward) != self.n_envs:
+        if (reward.size if type(reward) is np.ndarray else np.size(reward)) != self.n_envs:
             raise environment.vector_reward()
         if self._vec_normalize_env is not None and self._originals is not None:
             reward = self._originals.rewards

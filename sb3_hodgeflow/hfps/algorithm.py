@@ -300,10 +300,11 @@ class HFPS(QLearner):
     # Units that a network cannot learn
 
     def _watch_the_clip(self, updates: Sequence[QStatistics]) -> None:
-        if not hasattr(self.policy, "potential_net"):
+        if not updates or updates[0].gate is None:
             return  # Without a gate, the clip is the Huber loss and not a setting.
         total, count = self._clipped_shares
-        total, count = total + sum(float(update.clipped_share or 0.0) for update in updates), count + len(updates)
+        for update in updates:
+            total, count = total + float(update.clipped_share or 0.0), count + 1
         self._clipped_shares = (total, count) if count < _CLIP_WINDOW else (0.0, 0)
         if count >= _CLIP_WINDOW and total > count / 2:
             problem = f"td_clip={self.td_clip:g} cut {total / count:.0%} of the last TD errors, so their sizes are lost"

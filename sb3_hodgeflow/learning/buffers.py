@@ -151,8 +151,9 @@ class TransitionBuffer(ReplayBuffer):
         else:
             _write(self.next_observations, row, next_obs)
         self.actions[row].flat = action
-        self.rewards[row] = self.learned_rewards[row] = reward
-        self.dones[row] = done
+        self.rewards[row], self.dones[row] = reward, done
+        if self.charged is not None:
+            self.charged[row] = reward
         for env, info in enumerate(infos):
             self.timeouts[row, env] = bool(self.handle_timeout_termination and info.get("TimeLimit.truncated"))
         self.pos, self.full, self.n_added = following, self.full or following == 0, self.n_added + 1

@@ -31,7 +31,10 @@ class Exploration:
 
     def apply(self, levels: np.ndarray, counts: np.ndarray, starts: np.ndarray) -> None:
         """Change the greedy ``levels``, of shape (environments, dimensions), in place."""
-        replaced, held, self._held = explore(levels, counts, self.rate, self._own or np.random), self._held, {}
+        replaced = explore(levels, counts, self.rate, self._own or np.random)
+        if not (replaced or self._held):
+            return
+        held, self._held = self._held, {}
         for env, (action, left) in held.items():
             if left and not starts[env]:
                 levels[env], self._held[env] = action, (action, left - 1)

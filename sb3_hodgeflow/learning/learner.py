@@ -267,12 +267,9 @@ class Learner:
             levels = np.empty((len(starts), len(choices.levels)), np.int64)
         elif path is not None and path.can_act(policy):
             state = state or (np.zeros((1, len(starts), policy.inputs.state_width)),)
-            states = state[0][0]
-            if not remembers:
-                states[:, 0] = 0.0
-            elif True in starts.tolist():
-                states[starts, 0] = 0.0
-            levels = path.act(states, observations, step)
+            if remembers and True in starts.tolist():
+                state[0][0, starts, 0] = 0.0
+            levels = path.act(state[0], observations, step)
         else:
             greedy, state = self.predict(observations, state, starts)
             levels = choices.nearest(greedy)
@@ -333,6 +330,6 @@ class Learner:
     def trust(self, trusted: bool) -> None:
         """Say whether the policy will stay as it is now, but for its own updates. That saves looking for changes."""
         if self._path is not None:
-            self._path.trusted = False
+            self._path.distrust()
         if trusted and (path := self._current_path()) is not None:
             path.trusted = True

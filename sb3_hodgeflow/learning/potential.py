@@ -26,6 +26,8 @@ class GateStatistics(NamedTuple):
 
     def tags(self) -> dict[str, Scalar]:
         """The values by their TensorBoard tags."""
+        if self.quality is None:
+            return {_TAGS[0]: self.td_norm}
         return {tag: value for tag, value in zip(_TAGS, self, strict=True) if value is not None}
 
 

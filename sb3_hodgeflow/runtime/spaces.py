@@ -159,7 +159,8 @@ class Actions(Columns):
 
     def decode(self, levels: np.ndarray) -> np.ndarray:
         """Levels of shape (n, dimensions) to n actions in the user's units."""
-        return self.values.take(levels + self.row_starts).reshape(len(levels), *self.shape)
+        places = levels if len(self.row_starts) == 1 else levels + self.row_starts
+        return self.values.take(places).reshape(len(levels), *self.shape)
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of :meth:`decode`, for any actions inside the bounds."""

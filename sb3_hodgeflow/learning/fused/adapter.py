@@ -1,6 +1,7 @@
 """The fused path as a model sees it: ``prepare``, ``update_target`` and ``act``, on the memory of its policy."""
 
 import importlib
+import struct
 from collections.abc import Callable
 from functools import partial
 from operator import is_
@@ -21,6 +22,8 @@ from sb3_hodgeflow.learning.spaces import not_finite
 #: The most updates in one call, which Ctrl-C cannot interrupt.
 LONGEST_CALL = 16
 _NO_DRAWS, _NO_SPAN = np.zeros((1, 0)), Span(0, 0, 0, 0)
+# The numbers that may differ in each round. NumPy takes several times as long to write them.
+_CHANGING = struct.Struct(f"{r.N_NUMBERS - r.REWARD_SHIFT}d")
 _NOT_FINITE = {
     r.BAD_TD_ERROR: "TD error",
     r.BAD_POTENTIAL_GRADIENT: "gradient of the potential network",
@@ -81,9 +84,15 @@ class FusedPath:
 
         self._numbers, self._results = np.zeros(r.N_NUMBERS), np.zeros((LONGEST_CALL, 9))
         self._batch_size = self._n_envs = 0
+        self._states: np.ndarray | None = None
         self._settings: Settings | None = None
         self._lent: list[Any] = []  # The buffer's arrays, kept alive while `_replay` holds their addresses.
         self._replay: r.Replay | None = None
+        self._sampled: tuple[Any, Any] = None, None  # What `_replay` was last found to fit.
+
+    def distrust(self) -> None:
+        """Look for changes again, in the policy and in the buffer."""
+        self.trusted, self._sampled = False, (None, None)
 
     def can_act(self, policy: Any) -> bool:
         """Whether the Q-network still is a view of these arrays, and does nothing but what they do."""
@@ -104,22 +113,31 @@ class FusedPath:
         )
 
     def act(self, states: np.ndarray, observations: Any, step: int) -> np.ndarray:
-        """Move ``states`` on to the observations, in place. The greedy levels are valid until the next call."""
-        if len(states) != self._n_envs:
-            self._n_envs = len(states)
-            batch = lending.new_batch(self._inputs, self._n_envs)
-            self._seen = np.zeros((self._n_envs, self._layout.n_seen))
-            self._acting = lending.with_work(self._q, self._n_envs), self._layout, batch, self._counts
-        if states.shape[1] != self._inputs.state_width or states.dtype != np.float64 or not states.flags.c_contiguous:
-            raise ValueError("The state of the running episodes does not fit the model's memory")
+        """Move ``states`` on to the observations, in place. The greedy levels are valid until the next call.
+
+        :param states: of shape (1, environments, width)
+        """
+        if states is not self._states:
+            self._act_on(states)
         if type(observations) is np.ndarray and observations.shape == self._seen.shape:
             self._seen[...] = observations
         else:
             seen = self._inputs.observations
             self._seen[...] = seen.flatten(observations, self._n_envs)[:, seen.kept]
-        if status := _bound("act", *self._acting, states, self._seen)():
+        if status := self._act():
             _raise(status, step)
         return self._acting[2].levels
+
+    def _act_on(self, states: np.ndarray) -> None:
+        rows = states[0]
+        if len(rows) != self._n_envs:
+            self._n_envs = len(rows)
+            batch = lending.new_batch(self._inputs, self._n_envs)
+            self._seen = np.zeros((self._n_envs, self._layout.n_seen))
+            self._acting = lending.with_work(self._q, self._n_envs), self._layout, batch, self._counts
+        if rows.shape[1] != self._inputs.state_width or rows.dtype != np.float64 or not rows.flags.c_contiguous:
+            raise ValueError("The state of the running episodes does not fit the model's memory")
+        self._act, self._states = _bound("act", *self._acting, rows, self._seen), states
 
     def update_target(self, policy: Any, tau: float) -> bool:
         """Move the target towards the Q-network, if both still are views of these arrays, and say whether they are."""
@@ -130,11 +148,15 @@ class FusedPath:
     def can_sample(self, experience: Experience) -> bool:
         """Whether :meth:`prepare` can draw its own minibatch from this buffer."""
         buffer, kept = experience.buffer, experience.summaries
+        if self.trusted and self._sampled[0] is experience and self._sampled[1] is buffer.charged:
+            return True
+        self._sampled = None, None
         if buffer.optimize_memory_usage or experience.normalizer is not None:
             return False
         arrays = [*lending.buffer_arrays(buffer, self._inputs), kept and kept.values, buffer.buffer_size, buffer.n_envs]
         if not self._lent or not all(map(is_, arrays, self._lent)):
             self._replay, self._lent = lending.lend_buffer(buffer, self._inputs, kept and kept.values), arrays  # type: ignore[arg-type]
+        self._sampled = self._replay and experience, buffer.charged
         return self._replay is not None
 
     def prepare(self, source: Span | Transitions, count: int, settings: Settings, step: int) -> Callable[[], None]:
@@ -166,7 +188,7 @@ class FusedPath:
         q, u, scaling = self._adams[0].group, self._adams[-1].group, self._policy.scaling
         rewards = (scaling.reward_shift(settings.gamma), scaling.reward_factor) if scaling else (0.0, 1.0)
         adams = q["lr"], *q["betas"], q["eps"], u["lr"], *u["betas"], u["eps"]
-        self._numbers[r.REWARD_SHIFT :] = (*rewards, *span, *adams)
+        _CHANGING.pack_into(self._numbers, 8 * r.REWARD_SHIFT, *rewards, *span, *adams)
 
         work = self._counts, self._best, self._numbers, self._results
         kernel = _bound("update", *self._nets, self._layout, replay, batch, *work, draws)

@@ -7,10 +7,10 @@ comes from data is checked here, and the adapter checks the arrays' sizes.
 import numpy as np
 
 from sb3_hodgeflow.learning.fused import records as r
-from sb3_hodgeflow.learning.fused.jit import kernel, prefetch, read
+from sb3_hodgeflow.learning.fused.jit import inlined, kernel, prefetch, read
 
 
-@kernel
+@inlined
 def _load(address: int, kind: int) -> float:
     """The number at ``address``, whose type is ``records.TYPES[kind]``."""
     if kind == 0:
@@ -24,7 +24,7 @@ def _load(address: int, kind: int) -> float:
     return np.float64(read(address, np.int8)) if kind == 4 else np.float64(read(address, np.uint8))
 
 
-@kernel
+@inlined
 def scale(features: np.ndarray, table: np.ndarray, inputs: np.ndarray, sample: int) -> None:
     """input = clip((feature − mean) × factor, ±limit)."""
     for j in range(len(inputs)):
@@ -32,7 +32,7 @@ def scale(features: np.ndarray, table: np.ndarray, inputs: np.ndarray, sample: i
         inputs[j, sample] = limit if value > limit else -limit if value < -limit else value
 
 
-@kernel
+@inlined
 def _recall(replay: r.Replay, layout: r.Layout, cell: int, after: bool, oldest: int, out: np.ndarray) -> bool:
     """The features before or after the step in ``cell``. False if a symbol lies outside its space."""
     table, columns, n_envs, n_cells = replay.columns, layout.columns, replay.n_envs, len(replay.dones)
@@ -80,7 +80,7 @@ def _recall(replay: r.Replay, layout: r.Layout, cell: int, after: bool, oldest: 
     return True
 
 
-@kernel
+@inlined
 def _fetch(replay: r.Replay, layout: r.Layout, cell: int) -> None:
     """Ask for a sample's memory early. Reading a large replay at random would otherwise be mostly waiting."""
     table, earliest = replay.columns, cell - layout.window * replay.n_envs
@@ -142,7 +142,7 @@ def advance(
     :param features: the state without its first entry
     """
     columns, table, size, width = layout.columns, layout.features, layout.seen_width, layout.block_width
-    running, long = state[0] != 0, size + layout.window * width
+    running, long = state[0] != 0 and table.shape[1] > size, size + layout.window * width
     for j in range(width):
         work[j] = 0.0
     for c in range(columns.shape[1] if running else layout.n_seen):  # `work` gets the new observation and the action.

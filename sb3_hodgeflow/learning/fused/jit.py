@@ -56,6 +56,12 @@ def kernel(function: Function) -> Function:
     return _njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
+def inlined(function: Function) -> Function:
+    """A :func:`kernel` that is called for each sample, where handing over the records would cost more than its work."""
+    _note_constants(function)
+    return _njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
 def _note_constants(function: Function) -> None:
     for name, value in function.__globals__.items():
         if name.isupper() and isinstance(value, (Number, str, tuple)):

@@ -8,7 +8,7 @@ from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
 from sb3_hodgeflow.hodge.gate import EPSILON, SHARPNESS
 from sb3_hodgeflow.learning.fused import records as r
 from sb3_hodgeflow.learning.fused.features import advance, sample, scale
-from sb3_hodgeflow.learning.fused.jit import entry_point, kernel
+from sb3_hodgeflow.learning.fused.jit import entry_point, inlined, kernel
 from sb3_hodgeflow.learning.fused.mlp import adam, backward, forward, forward_one
 
 _DE_RHAM, _BELLMAN = DIFFERENTIALS.index("de_rham"), DIFFERENTIALS.index("bellman")
@@ -32,7 +32,7 @@ def _greedy(outputs: np.ndarray, counts: np.ndarray, dueling: int, levels: np.nd
             levels[i, d], start = best, start + counts[d]
 
 
-@kernel
+@inlined
 def _q_value(outputs: np.ndarray, i: int, counts: np.ndarray, dueling: int, levels: np.ndarray) -> float:
     """Q = the mean over dimensions of the level's output, or with a dueling head of V + A − mean A."""
     total, start, check = 0.0, dueling, 0.0
