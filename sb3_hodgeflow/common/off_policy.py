@@ -377,9 +377,9 @@ class ReplayAlgorithm(StoredAlgorithm):
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Make ``gradient_steps`` updates. The logged tags are means over the updates since the last log."""
         if not self._scale_checked and self.replay_buffer.size():
-            self._scale_checked = True
             if problem := scale_problem(self.replay_buffer, self._vec_normalize_env):
                 self._mend_scale(problem)
+            self._scale_checked = True
         self._set_learning_rates()
         logger = self.logger
         means, counts = logger.name_to_value, logger.name_to_count
@@ -395,7 +395,12 @@ class ReplayAlgorithm(StoredAlgorithm):
 
     def _mend_scale(self, problem: str) -> None:
         """The first steps have units that a network cannot learn."""
-        warnings.warn(f"{problem}. Put the environment under VecNormalize, or use AutoHFPS", stacklevel=2)
+        if self._vec_normalize_env is None and not self._n_updates:
+            raise ValueError(
+                f"{problem}, and {type(self).__name__} cannot scale by itself. Put the environment under VecNormalize, "
+                "or use AutoHFPS"
+            )
+        warnings.warn(f"{problem}. Train under VecNormalize, with norm_obs and norm_reward on", stacklevel=2)
 
     def _set_learning_rates(self) -> None:
         remaining = self._current_progress_remaining

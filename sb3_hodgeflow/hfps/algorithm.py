@@ -314,14 +314,13 @@ class HFPS(QLearner):
         """Start again with ``normalize``, and repeat the ``n_updates`` so far, if that is allowed."""
         if self.policy.normalize:
             return
-        impossible = self.policy.inputs is None or not isinstance(self.replay_buffer, TransitionBuffer)
-        if impossible and self.normalize is None and not (self._n_updates or n_updates):
-            self._scale_checked = False
+        free = self.normalize is None and "normalize" not in self.policy_kwargs and not self._weights_were_given
+        if free and not self._can_start_again() and not (self._n_updates or n_updates):
             raise ValueError(
-                f"{problem}, and with images or another replay buffer the model cannot scale by itself. Put the "
-                "environment under VecNormalize, or pass normalize=False to train on the values as they are"
+                f"{problem}. With images, or a policy, extractor or buffer of another class, the model does not scale "
+                f"by itself. {_FIX}, or pass normalize=False to train on the values as they are"
             )
-        if impossible or not self._may_normalize():
+        if not (free and self._can_start_again()):
             self._scale_warned = True
             warnings.warn(f"{problem}. {_FIX}", stacklevel=2)
             return
@@ -334,14 +333,14 @@ class HFPS(QLearner):
             self.learner.train(Lesson(self.replay_buffer, min(each, n_updates - done), self._vec_normalize_env))
             self._update_target()
 
-    def _may_normalize(self) -> bool:
+    def _can_start_again(self) -> bool:
+        """Whether new networks that scale would lose nothing."""
         buffer = self.replay_buffer
-        free = self.normalize is None and "normalize" not in self.policy_kwargs and not self._weights_were_given
         plain = (
             self.policy_class in self.policy_aliases.values() and "features_extractor_class" not in self.policy_kwargs
         )
         saw_all = type(buffer) is TransitionBuffer and 2 * buffer.n_added * self.n_envs >= self._age
-        return free and plain and saw_all
+        return plain and saw_all and self.policy.inputs is not None
 
     def _set_normalize(self, normalize: bool) -> None:
         self.normalize = normalize

@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tests.helpers import Counter, Noise, copy_buffer, make, reload
 
 each_family = pytest.mark.parametrize("name", ["HFPS", "R2D2", "HodgeActorCritic"])
+also_in_a_race = pytest.mark.parametrize("name", ["HFPS", "R2D2", "HodgeActorCritic", "AutoHFPS"])
 each_q_family = pytest.mark.parametrize("name", ["HFPS", "R2D2"])
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Monitor|same type|empty replay)")
 
@@ -50,7 +51,7 @@ def test_a_loaded_model_takes_no_random_action(name, with_buffer):
     assert loaded._n_updates - model._n_updates == 2 * with_buffer
 
 
-@each_family
+@also_in_a_race
 def test_the_step_at_which_a_callback_stops_is_stored(name):
     model = make(name, Counter(100))
     model.learn(50, lambda *_: model.num_timesteps < 7).learn(8, reset_num_timesteps=False)
@@ -65,7 +66,7 @@ def assert_no_step_joins_episodes(model, n_steps):
     assert buffer.dones[: n_steps - 1, 0].tolist() == (np.diff(before[:, 0]) != 0).tolist()
 
 
-@each_family
+@also_in_a_race
 @pytest.mark.parametrize("form", ["plain", "vector", "normalised"])
 def test_an_evaluation_on_the_training_environment_joins_no_episodes(name, form):
     env = Counter() if form == "plain" else make_vec_env(Counter)
@@ -93,7 +94,7 @@ class SeededIn32Bits(Noise):
         return super().reset(seed=seed)
 
 
-@each_family
+@also_in_a_race
 @pytest.mark.parametrize("seed", [2**32 - 1, 2**40])
 def test_a_large_seed_works_and_repeats(name, seed):
     first, second = (make(name, make_vec_env(SeededIn32Bits, 2), seed=seed).learn(16) for _ in range(2))

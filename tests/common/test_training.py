@@ -234,7 +234,7 @@ def test_her(tmp_path):
 
 @each_family
 def test_tags_are_logged_when_episodes_never_end(name):
-    model = make(name, Counter(length=-1), train_freq=200)
+    model = make(name, Counter(length=-1), train_freq=100)
     dumps = record_logs(model)
     model.learn(2100)
     assert [step for step, values in dumps if "hodge/residual_norm" in values] == [1000, 2000]

@@ -7,6 +7,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import Memory
@@ -151,15 +152,31 @@ def test_weights_that_were_given_are_not_thrown_away_for_the_units():
     assert_same(model.policy.state_dict(), given["policy"])
 
 
-def test_where_it_cannot_scale_it_refuses_with_the_way_out():
-    with pytest.raises(ValueError, match=r"rewards are about.*VecNormalize, or pass normalize=False"):
-        make("HFPS", in_units(pay=1e4), replay_buffer_class=ReplayBuffer).learn(20)
+@pytest.mark.parametrize(
+    ("own", "way_out"),
+    [
+        ({"replay_buffer_class": ReplayBuffer}, VecNormalize),
+        ({"policy_kwargs": {"features_extractor_class": FlattenExtractor}}, "normalize"),
+    ],
+)
+def test_where_it_does_not_scale_it_refuses_with_the_way_out(own, way_out):
+    with pytest.raises(ValueError, match=r"rewards are about.*normalize=True.*VecNormalize.*normalize=False"):
+        make("HFPS", in_units(pay=1e4), **own).learn(20)
+    env = VecNormalize(make_vec_env(lambda: in_units(pay=1e4))) if way_out is VecNormalize else in_units(pay=1e4)
+    with no_warnings():
+        assert make("HFPS", env, normalize=way_out == "normalize" or None, **own).learn(20)._n_updates
 
 
 @pytest.mark.parametrize("name", ["R2D2", "HodgeActorCritic"])
-def test_the_agents_that_cannot_scale_say_so(name):
-    with pytest.warns(UserWarning, match="rewards are about.*VecNormalize"):
-        make(name, in_units(pay=1e4)).learn(20)
+def test_the_agents_that_cannot_scale_refuse_until_they_are_under_vec_normalize(name):
+    model = make(name, in_units(pay=1e4))
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"rewards are about.*VecNormalize"):
+            model.learn(20)
+    with no_warnings():
+        assert make(name, VecNormalize(make_vec_env(lambda: in_units(pay=1e4)))).learn(20)._n_updates
+    with pytest.warns(UserWarning, match="norm_reward on"):
+        make(name, VecNormalize(make_vec_env(lambda: in_units(pay=1e4)), norm_reward=False)).learn(20)
 
 
 def test_q_net_agrees_with_predict_or_says_what_to_call():
