@@ -39,7 +39,7 @@ def main() -> None:
         statistics.mean(cost(controller, seed) for seed in range(10_000, 10_100))
         for controller in (PIController(), model.controller())
     )
-    print(f"It chose {model.choices['memory']} and gamma={model.choices['gamma']}. Mean cost over 100 episodes:")
+    print(model.reasons[-1], "Mean cost over 100 episodes:")
     print(f"PI controller: {usual:.0f}\nAutoHFPS:      {ours:.0f}, or {ours / usual:.0%} of that")
     tensorboard = str(Path(sys.executable).with_name("tensorboard"))
     print(f"To see hodge/residual_norm, run: {shlex.join([tensorboard, '--logdir', args.logdir])}")
