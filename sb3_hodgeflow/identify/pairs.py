@@ -152,7 +152,7 @@ class _Fit:
             if self.unexplained(self.terms) > (1 - _GAIN) * self.unexplained(others) - 1e-4:
                 self.terms = others
             elif term.pair.set_point is None:
-                self.terms[self.terms.index(term)] = self._placed(term, sum(self._solved([*others, term])))
+                self.terms[self.terms.index(term)] = self._placed(term, np.add(*self._solved([*others, term])))
 
     def _shortlist(self) -> Iterator[_Distance]:
         """The distances that go best with what is unexplained: those between columns, and then those from a value."""
@@ -160,7 +160,7 @@ class _Fit:
         taken, varying = {term.pair.reading for term in self.terms}, np.flatnonzero(np.ptp(seen, axis=1) > 0)
         stride = min(1 + len(varying) ** 2 * len(left) // _MOST_CELLS, 8)
         seen, few = seen[varying, ::stride], left[::stride]
-        pairs, values = {}, {}
+        pairs, values = dict[Pair, float](), dict[Pair, float]()
         for i, (column, own) in enumerate(zip(varying.tolist(), seen, strict=True)):
             likeness = _likeness(own - seen[i + 1 :], few)
             pairs |= {Pair(column, int(other)): one for other, one in zip(varying[i + 1 :], likeness, strict=True)}

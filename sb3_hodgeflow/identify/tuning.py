@@ -91,6 +91,10 @@ class Search:
         if recipe != best and self.trials.has_won(recipe, best, self._handicap(recipe, best)):
             self.best, self.former = recipe, [best, *self.former]
 
+    def best_agent(self) -> Agent:
+        assert self.best is not None
+        return self.workshop.agent(self.best)
+
     def finalists(self) -> list[Agent]:
         """The best, and then more careful ones: the model may be wrong about margin, and knows no limits."""
         if (best := self.best) is None or best.is_still or not self.trials.played:

@@ -100,8 +100,7 @@ class LinearEntrant:
         if self._rows >= self._most_rows() and self.search.asked is not None:
             self._report()
             self.in_stretches, self.search.trials.repeatable = True, False
-            request = self.search.request()
-            self._prepare(request or Request(self.search.workshop.agent(self.search.best), 0, False))
+            self._prepare(self.search.request() or Request(self.search.best_agent(), 0, False))
             self.take_over(self._replay, None, starts)
         self._rows += 1
         return self._player.act(observations, starts, exploration, step)
