@@ -1,76 +1,66 @@
-"""``from_log`` and ``estimate_return`` on four tasks. Run ``python -m benchmarks.offline``; it resumes."""
+"""Logs with rewards, as ``record(..., noise=0.2)`` makes them: ``from_log``, its estimate, and ``pretrain``.
 
-import time
-from typing import Any
-from unittest import mock
+    python -m benchmarks.offline [--tasks Inventory Inventory+pretrain …] [--seeds 200 201 …] [--out FILE]
+
+A log has 20,000 steps. A task that ends in ``+pretrain`` goes on for 30,000 steps of the environment, and also learns
+for as long from scratch. Each finished run is a line of the output file, and is not repeated.
+"""
+
+import functools
 
 import numpy as np
-import torch as th
 
-from benchmarks.offline_tasks import DETUNED, SEEDS, TASKS, Results, logged_return, make_log, true_returns
-from sb3_hodgeflow import AutoHFPS, record
-from sb3_hodgeflow.offline import _estimate, training
+from benchmarks.offline_runs import from_log
+from benchmarks.offline_tasks import TASKS, logged_return, make_log, true_returns
+from benchmarks.runs import Row, finished_runs, mean
+from sb3_hodgeflow import AutoHFPS
 
-
-def references(task: str) -> dict[str, float]:
-    """True mean returns over many episodes, and the controller's on the few that every model meets."""
-    name, controller, few = TASKS[task]
-    returns = true_returns(controller(), task, 8 * few)
-    return {
-        "controller": returns.mean(),
-        "controller_on_few": returns[:few].mean(),
-        "detuned": true_returns(DETUNED[task](), task, 8 * few).mean(),
-        "noisy": logged_return(record(name, controller(), 80_000, 0.2, seed=99)),
-    }
+FURTHER_STEPS = 30_000
+PRETRAINED = ("Inventory+pretrain", "Heater+pretrain")
 
 
-def run(task: str, seed: int) -> dict[str, Any]:
-    log, start = make_log(task, seed), time.process_time()
-    with mock.patch.object(training, "judge", wraps=training.judge) as judge:
-        model = AutoHFPS.from_log(log, seed, progress_bar=False)
-    seconds, evaluator, estimates = time.process_time() - start, judge.call_args.args[0], {}
-    online = AutoHFPS("MlpPolicy", TASKS[task][0], seed=seed).learn(20_000)
-    policies = {"learned": model, "online": online, "controller": TASKS[task][1](), "detuned": DETUNED[task]()}
-    for who, policy in policies.items():
-        # This is estimate_return(policy, log), without fitting the same features to the same log again.
-        estimate = _estimate.estimate_with(evaluator, policy)
-        estimates[who] = {"value": estimate.value, "interval": estimate.interval, "verdict": estimate.verdict}
-    return {
-        "learned": true_returns(model, task).mean(),
-        "online": true_returns(online, task).mean(),
-        "logged": logged_return(log),
-        "seconds": seconds,
-        "memory": repr(model.memory),
-        "chosen": [candidate["chosen"] for candidate in model._candidates].index(True),
-        "estimates": estimates,
-    }
+def true_return(controller: object, task: str) -> float:
+    return round(float(true_returns(controller, task).mean()), 1)
+
+
+@functools.cache
+def in_service(task: str) -> float:
+    return true_return(TASKS[task][1](), task)
+
+
+def from_the_log(task: str, seed: int) -> Row:
+    model, row = from_log(log := make_log(task, seed), seed)
+    row |= {"logged": round(logged_return(log), 1), "controller": in_service(task)}
+    return row if model is None else row | {"return": true_return(model, task)}
+
+
+def pretrained(task: str, seed: int) -> Row:
+    def new() -> AutoHFPS:
+        return AutoHFPS("MlpPolicy", TASKS[task][0], seed=seed, stats_window_size=1000)
+
+    def learned(model: AutoHFPS) -> tuple[float, float]:
+        """The return afterwards, and the mean of those on the way."""
+        model.learn(FURTHER_STEPS)
+        return true_return(model, task), round(float(np.mean([one["r"] for one in model.ep_info_buffer])), 1)
+
+    model = new().pretrain(make_log(task, seed))
+    keys = "after the log", "after further steps", "on the way", "from scratch", "on the way from scratch"
+    return dict(zip(keys, (true_return(model, task), *learned(model), *learned(new())), strict=True))
+
+
+def run(task: str, seed: int, steps: int) -> Row:
+    name, _, further = task.partition("+")
+    return (pretrained if further else from_the_log)(name, seed)
 
 
 def main() -> None:
-    th.set_num_threads(1)
-    results = Results("offline")
-    AutoHFPS.from_log(record("CartPole-v1", lambda _: 0, 300, 0.5, 0), n_updates=8, progress_bar=False)  # Compiles.
-    runs = {(task, seed): results.get(f"{task} {seed}", run, task, seed) for seed in SEEDS for task in TASKS}
-    for task in TASKS:
-        truth, ours = results.get(task, references, task), [runs[task, seed] for seed in SEEDS]
-        returns, logged, seconds = ([one[key] for one in ours] for key in ("learned", "logged", "seconds"))
-        print(
-            f"{task}: from the log {np.mean(returns):.1f} ± {np.std(returns, ddof=1):.1f} in {np.mean(seconds):.1f} s; "
-            f"the log's episodes {np.mean(logged):.1f}; the controller {truth['controller_on_few']:.1f}"
-        )
-        for who in ("learned", "online", "controller", "detuned"):
-            # A model's few episodes are corrected by the controller's luck on them.
-            luck = truth["controller_on_few"] - truth["controller"]
-            values = [truth[who] if who in truth else one[who] - luck for one in ours]
-            cases = [(one["estimates"][who], value) for one, value in zip(ours, values, strict=True)]
-            finite = [(e, value) for e, value in cases if np.isfinite(e["interval"]).all()]
-            held = sum(e["interval"][0] <= value <= e["interval"][1] for e, value in finite)
-            right = [
-                (e["verdict"] == "better") == (v > truth["noisy"]) for e, v in cases if e["verdict"] != "cannot tell"
-            ]
-            print(
-                f"  {who}: {held} of {len(finite)} finite intervals hold; {sum(right)} of {len(right)} verdicts right"
-            )
+    runs = finished_runs(__doc__, "offline", [*TASKS, *PRETRAINED], run, steps=0)
+    for task in (*TASKS, *PRETRAINED):
+        rows = [row for row in runs if row["task"] == task]
+        for key in dict.fromkeys(key for row in rows for key in row if key not in ("task", "steps")):
+            values = [row.get(key) for row in rows]
+            are_figures = all(isinstance(value, float) for value in values)
+            print(f"{task}, {key}: {values}" + (f", mean {mean(rows, key):.1f}" if are_figures else ""))
 
 
 if __name__ == "__main__":

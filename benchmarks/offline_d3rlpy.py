@@ -1,10 +1,10 @@
-"""d3rlpy's behaviour cloning and CQL on the logs of ``benchmarks.offline``, which must have run first.
+"""d3rlpy's behaviour cloning and CQL on logs like those of ``benchmarks.offline``.
 
 Install d3rlpy 2.8 in an environment of its own, and run ``python -m benchmarks.offline_d3rlpy``; it resumes.
 
-Both get the memory that ``from_log`` chose, standardised inputs, rewards scaled as ours are, and our discount, network
-size and batch size. Their rates are 1e-3, above d3rlpy's defaults, since the runs are short. CQL makes as many
-updates as ``from_log``, which takes so long that it gets fewer seeds.
+Both get the memory that conservative training chooses, standardised inputs, rewards scaled as ours are, and our
+discount, network size and batch size. Their rates are 1e-3, above d3rlpy's defaults, since the runs are short. CQL
+makes as many updates as ``from_log``, which takes so long that it gets fewer seeds.
 """
 
 import functools
@@ -19,12 +19,12 @@ import pandas as pd
 import torch as th
 from d3rlpy import algos
 
-from benchmarks.offline_tasks import EVALUATION_SEED, SEEDS, TASKS, Results, make_log
-from sb3_hodgeflow import HFPS, Memory
+from benchmarks.offline_tasks import EVALUATION_SEED, TASKS, Results, make_log
+from sb3_hodgeflow import HFPS
 from sb3_hodgeflow.offline import training
 from sb3_hodgeflow.offline._runs import Runs
 
-RATE = 1e-3
+RATE, SEEDS = 1e-3, range(100, 105)
 log_of = functools.cache(make_log)
 # The updates, and the number of seeds.
 SIZES = {"BC": (10_000, 5), "CQL": (24_000, 1)}
@@ -45,9 +45,10 @@ def make(name: str, space: Any) -> Any:
     return algos.CQLConfig(**shared, **networks, **rates, gamma=training.GAMMA, tau=0.02).create()
 
 
-def run(name: str, task: str, seed: int, memory: Memory, n_updates: int) -> dict[str, float]:
+def run(name: str, task: str, seed: int, n_updates: int) -> dict[str, float]:
     log = log_of(task, seed)
     runs, space = Runs.of(log), log.action_space
+    memory = training.memory_for(log, space)
     ours = HFPS._for_spaces(log.observation_space, space, memory=memory, normalize=True, gamma=training.GAMMA)
     training.load_log(ours.learner, ours.replay_buffer, runs)
     steps, inputs = (
@@ -79,13 +80,12 @@ def run(name: str, task: str, seed: int, memory: Memory, n_updates: int) -> dict
 
 def main() -> None:
     th.set_num_threads(1)
-    results, ours = Results("offline_d3rlpy"), Results("offline").found
+    results = Results("offline_d3rlpy")
     for number, seed in enumerate(SEEDS):
         for task, name in itertools.product(TASKS, ("BC", "CQL")):
             n_updates, n_seeds = SIZES[name]
             if number < n_seeds:
-                memory = eval(ours[f"{task} {seed}"]["memory"], {"Memory": Memory})
-                results.get(f"{name} {task} {seed}", run, name, task, seed, memory, n_updates)
+                results.get(f"{name} {task} {seed}", run, name, task, seed, n_updates)
     table = pd.DataFrame(results.found).T
     print(table.groupby(lambda key: key.rpartition(" ")[0]).agg(["mean", "std"]).round(1))
 

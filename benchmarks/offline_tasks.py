@@ -20,8 +20,7 @@ EVALUATION_SEED = 1_000_000
 class PoleBalancer:
     """Bang-bang control of CartPoleNoVel, with velocities from differences."""
 
-    def __init__(self, damping: float = 0.2) -> None:
-        self.damping = damping
+    def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
@@ -30,14 +29,13 @@ class PoleBalancer:
     def __call__(self, observation: np.ndarray) -> int:
         speed, _, spin, _ = np.zeros(4) if self._last is None else (observation - self._last) / 0.02
         self._last = observation
-        return int(0.02 * observation[0] + 0.05 * speed + observation[2] + self.damping * spin > 0)
+        return int(0.02 * observation[0] + 0.05 * speed + observation[2] + 0.2 * spin > 0)
 
 
 class SwingUp:
     """Pumps PendulumNoVel's energy, then holds it upright with PD control, with the velocity from differences."""
 
-    def __init__(self, most_torque: float = 2.0) -> None:
-        self.most_torque = most_torque
+    def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
@@ -48,7 +46,7 @@ class SwingUp:
         spin = 0.0 if self._last is None else math.remainder(angle - self._last, math.tau) / 0.05
         self._last, missing_energy = angle, 15 * (1 - math.cos(angle)) - spin**2 / 2
         torque = -10 * angle - 2 * spin if abs(angle) < 0.6 else missing_energy * math.copysign(1, spin)
-        return np.array([min(max(torque, -self.most_torque), self.most_torque)], np.float32)
+        return np.array([min(max(torque, -2.0), 2.0)], np.float32)
 
 
 # The environment, its controller, and the episodes that measure a true return.
@@ -58,13 +56,6 @@ TASKS: dict[str, tuple[str, Callable[[], Any], int]] = {
     "CartPoleNoVel": ("CartPoleNoVel-v1", PoleBalancer, 20),
     "PendulumNoVel": ("PendulumNoVel-v1", SwingUp, 50),
 }
-DETUNED: dict[str, Callable[[], Any]] = {
-    "Heater": lambda: PIController(gain=7.0),
-    "Inventory": lambda: BaseStock(22),
-    "CartPoleNoVel": lambda: PoleBalancer(damping=0.03),
-    "PendulumNoVel": lambda: SwingUp(most_torque=1.2),
-}
-SEEDS = range(100, 105)  # Seeds 0 to 3 served for tuning.
 
 
 class Results:

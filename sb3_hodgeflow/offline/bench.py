@@ -16,6 +16,9 @@ from sb3_hodgeflow.runtime import Agent
 _SMOOTHING = 3
 # The steps that are made up for a loop at one set point, in standard deviations of the reading and of the action.
 _SET_POINT_STEP, _LOAD_STEP = 3.0, 0.5
+# A controller may travel this many times as far as the one in service, or this share of the span in a step. The report
+# of `hodgeflow train` fails one that goes a little further.
+_ALLOWED_TRAVEL, _LITTLE_TRAVEL = 2.7, 0.001
 
 
 class Bench:
@@ -70,6 +73,11 @@ class Bench:
 
     def travel(self, rollout: Rollout) -> np.ndarray:
         return self._moves(rollout.actions).mean(axis=-1)
+
+    def excess_travel(self, rollout: Rollout) -> float:
+        """On the plant as it was fitted, as a multiple of what is allowed beside the controller in service."""
+        allowed = max(_ALLOWED_TRAVEL * self.travel(self.baseline).mean(), _LITTLE_TRAVEL)
+        return float(self.travel(rollout)[:, 0].mean() / allowed)
 
     def jitter(self, actions: np.ndarray) -> float:
         """The mean move between upsets: the largest tenth of the moves are left out."""

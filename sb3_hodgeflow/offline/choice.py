@@ -27,6 +27,7 @@ class _Record(NamedTuple):
     """:param shares: for each member, the finalist's cost as a multiple of that of the controller in service
     :param worst_share: the same in its worst case
     :param trials: by their kind, as the race's judge takes them
+    :param is_restless: whether it travels far more than the controller in service
     :param danger: a clause on why it may not go to the plant. It is empty if it may
     """
 
@@ -34,6 +35,7 @@ class _Record(NamedTuple):
     worst_share: float
     trials: dict[str, list[judge.Trial]]
     danger: str
+    is_restless: bool
 
 
 def choose(plant: FittedPlant, finalists: Sequence[Finalist], must_be_safe: bool = True) -> Choice:
@@ -59,12 +61,16 @@ def choose(plant: FittedPlant, finalists: Sequence[Finalist], must_be_safe: bool
     for who, record in enumerate(records):
         for kind, trials in record.trials.items():
             results.setdefault(kind, {})[who] = trials
-    best, lost = judge.choose(results, safe or range(len(finalists)))
+    running = safe or list(range(len(finalists)))
+    if any(not records[who].is_restless and records[who].shares.max() < 1 for who in safe):
+        running = [who for who in safe if not records[who].is_restless]
+    best, lost = judge.choose(results, running)
 
     for who, (finalist, record) in enumerate(zip(finalists, records, strict=True)):
         if who != best:
-            reasons.append(f"Passed over the controller that {finalist.description}: {lost.get(who, record.danger)}.")
-    (kind, description, _), (shares, worst_share, _, _) = finalists[best], records[best]
+            why = lost.get(who) or record.danger or "it moved the action far more than the one in service"
+            reasons.append(f"Passed over the controller that {finalist.description}: {why}.")
+    (kind, description, _), (shares, worst_share, *_) = finalists[best], records[best]
     reasons.append(
         f'Chose the controller that {description}. Its kind is "{kind}". On the simulator it costs '
         f"{shares.mean():.2f} times as much as the one in service, and {worst_share:.2f} times at worst."
@@ -89,7 +95,7 @@ def _tried(bench: Bench, finalist: Finalist) -> _Record:
         danger = "it takes the readings far beyond those that the log holds"
     elif shares.max() > WORST_ALLOWED and not _is_restrained(plant):
         danger = f"it may cost {shares.max():.2g} times as much as the one in service"
-    return _Record(shares, worst.mean() / theirs.mean(), trials, danger)
+    return _Record(shares, worst.mean() / theirs.mean(), trials, danger, bench.excess_travel(played) > 1.1)
 
 
 def _is_restrained(plant: FittedPlant) -> bool:

@@ -27,6 +27,8 @@ _RHOS = 10 ** (np.arange(-32, 57) / 8)
 _PROBE, _PROBE_HOLD = 0.4, 4
 # The share by which the worst cost may grow for e times less travel, and what counts against a lack of margin.
 _TRAVEL, _NO_MARGIN = 0.03, 0.2
+# The same for travel beyond what the bench allows.
+_EXCESS_TRAVEL = 1.0
 # The same for jitter beyond this many times that of the controller in service, unless it is next to none.
 _JITTER, _ALLOWED_JITTER, _NO_JITTER = 0.15, 1.8, 0.002
 # The same for a first move beyond this share of the span.
@@ -114,6 +116,7 @@ def _loss(bench: Bench, regulator: Regulator) -> float:
     plant, played = bench.plant, bench.play(regulator.agent)
     loss = math.log(bench.worst(bench.costs(played)).mean())
     loss += _TRAVEL * math.log(bench.travel(played)[:, 0].mean() + 1e-5)
+    loss += _EXCESS_TRAVEL * math.log(max(bench.excess_travel(played), 1.0))
     allowed_jitter = max(_ALLOWED_JITTER * bench.jitter(bench.baseline.actions), _NO_JITTER)
     loss += _JITTER * math.log(max(bench.jitter(played.actions[:, 0]) / allowed_jitter, 1.0))
     loss += math.log1p(_ASTRAY_CHARGE * bench.astray(played))

@@ -59,14 +59,14 @@ _SLOW_PLANT, _TRACES = 4, (8, 32)  # The window from which a plant counts as slo
 def choices_for(study: Study) -> dict[str, Any]:
     """The arguments of ``HFPS`` that follow from the log."""
     log, space = study.log, study.action_space
-    memory = Memory() if study.memoryless else _memory_for(log, space)
+    memory = Memory() if study.memoryless else memory_for(log, space)
     if memory.window >= _SLOW_PLANT and study.has_environment and not memory.traces:
         memory = Memory(memory.window, _TRACES)  # They pay once the environment adds its steps.
     grid = {"action_levels": levels_for(log, space), "action_degree": degrees_for(log, space)}
     return {"gamma": GAMMA, "memory": memory, **grid}
 
 
-def _memory_for(log: Log, space: Space) -> Memory:
+def memory_for(log: Log, space: Space) -> Memory:
     runs, seen, actions = Runs.of(log), describe_observations(log.observation_space), describe_actions(space, 2)
     size = min(_MOST_STEPS, _MOST_CELLS // (seen.width + actions.width))
     runs = runs if runs.size <= size else runs.cut(_LONGEST_RUN).thinned(size)
