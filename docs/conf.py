@@ -14,7 +14,7 @@ from sb3_hodgeflow import __version__
 # The site's menu. A page that is not listed here fails the build.
 MENU = {
     "Control a plant": "tutorial logs offline objective regulation train export",
-    "Train an agent": "auto diagnose memory saving environments zoo performance",
+    "Train an agent": "auto diagnose memory masks saving environments zoo performance",
     "Compare agents": "compare report",
     "The paper": "hfps results gate decomposition actor-critic",
     "Reference": "api ../CHANGELOG development",

@@ -168,19 +168,22 @@ class AutoHFPS(HFPS):
         state: State = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, State]:
         """As ``HFPS`` does. A winner of another kind, or an agent with a ``max_move``, never explores."""
         if self._champion is None and self._max_move() is None:
-            return super().predict(observation, state, episode_start, deterministic)
+            return super().predict(observation, state, episode_start, deterministic, action_masks)
         made_for = id(self._champion), self.num_timesteps, self._n_updates
         if self._stepped is None or self._stepped[0] != made_for:
             self._stepped = made_for, self.agent()  # type: ignore[assignment]
         agent = self._stepped[1]  # type: ignore[index]
         rows, batched = agent.seen.check(observation)
+        state = self._state_meant(state, episode_start, action_masks)
         self._watch_the_state(state, episode_start)
         states = starting_state([(1, len(rows), agent.state_width)], state, episode_start)[0].astype(np.float64)
-        actions = agent.step(states[0], rows)
-        return (actions if batched else actions.squeeze(0)), (states,)
+        actions = agent.step(states[0], rows, allowed=agent.acted.allowed(action_masks, len(rows), self._masked))
+        self._state_given = (states,)
+        return (actions if batched else actions.squeeze(0)), self._state_given
 
     def _predicts_as_usual(self) -> bool:
         return getattr(self.predict, "__func__", None) is AutoHFPS.predict

@@ -7,6 +7,7 @@ from stable_baselines3.common.preprocessing import maybe_transpose
 
 from sb3_hodgeflow.learning.policies import QPolicy
 from sb3_hodgeflow.learning.spaces import describe_observations, has_images, map_observations
+from sb3_hodgeflow.plant.masks import as_keyword
 from sb3_hodgeflow.plant.signals import Layout
 from sb3_hodgeflow.runtime.controller import GuardedController
 from sb3_hodgeflow.runtime.plant import Plant
@@ -26,12 +27,12 @@ class ModelController(GuardedController):
         super().reset()
         self._state: Any = None
 
-    def __call__(self, observation: Any, applied: Any = None) -> Any:
+    def __call__(self, observation: Any, applied: Any = None, action_masks: Any = None) -> Any:
         if has_images(space := self._model.observation_space):  # As for predict(), the channels may come last.
             observation = map_observations(maybe_transpose, observation, space)
-        return super().__call__(observation, applied)
+        return super().__call__(observation, applied, action_masks)
 
-    def act(self, row: np.ndarray, applied: np.ndarray | None) -> Any:
+    def act(self, row: np.ndarray, applied: np.ndarray | None, action_masks: Any) -> Any:
         state, policy = self._state, self._model.policy
         self.observations.encode(row[None])  # Refuses a discrete value that the space does not have.
         if applied is not None and isinstance(policy, QPolicy):
@@ -39,5 +40,6 @@ class ModelController(GuardedController):
             if state is None and policy.memory:
                 state = (policy.inputs.at_rest(row[None], taken)[None],)
             state = state and policy.remember(state, taken)
-        action, self._state = self._model.predict(self._layout.unflatten(row), state, np.array([state is None]), True)
+        observation, starts = self._layout.unflatten(row), np.array([state is None])
+        action, self._state = self._model.predict(observation, state, starts, True, **as_keyword(action_masks))
         return action[()]

@@ -52,13 +52,15 @@ def trained(model: "ReplayAlgorithm", verdict: str, my_wrappers: Iterable[str]) 
         origin=f"{type(model).__name__} after {model.num_timesteps:,} steps and {model._n_updates:,} updates",
         objective=str(getattr(model, "objective", None) or ""),
         verdict=str(verdict),
+        masked=model.policy.actions if model.uses_masks else None,
     )
 
 
 def completed(model: "ReplayAlgorithm", agent: Agent) -> Agent:
     """The agent with its plant's names and ranges, and with a starting action if it has none."""
     plant = plant_of(model)
-    return replace(agent, plant=plant, start=_start(model, plant) if agent.start is None else agent.start)
+    start = _start(model, plant) if agent.start is None else agent.start
+    return replace(agent, plant=plant, start=start, masked=model.uses_masks)
 
 
 def plant_of(model: "ReplayAlgorithm") -> Plant:

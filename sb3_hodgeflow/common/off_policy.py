@@ -28,6 +28,7 @@ from sb3_hodgeflow.common import environment, exporting, normalization, wrapping
 from sb3_hodgeflow.common.arguments import describe_unknown
 from sb3_hodgeflow.common.checkpoints import Checkpoints
 from sb3_hodgeflow.common.controller import ModelController
+from sb3_hodgeflow.common.masks import Masks, has_masks
 from sb3_hodgeflow.common.persistence import StoredAlgorithm
 from sb3_hodgeflow.export import export
 from sb3_hodgeflow.learning import replay
@@ -91,6 +92,9 @@ class ReplayAlgorithm(StoredAlgorithm):
     _earlier_steps = 0  # Those that `learn(reset_num_timesteps=True)` has taken off `num_timesteps`.
     _resets: environment.ResetWatch | None = None
     _originals: normalization.Originals | None = None  # Of the step that is about to be stored.
+    _masked = False  # Whether it has met an environment with action masks.
+    _masks: Masks | None = None
+    _forbidden: np.ndarray | None = None  # After the step that is about to be stored.
     _checkpoints: Checkpoints | None = None
     _trained_under: wrapping.Wrapping | None = None  # Models of format 1 do not say.
     _columns: dict[str, list[dict[str, Any]]] | None = None  # The name, unit and labels of each input and output.
@@ -231,7 +235,23 @@ class ReplayAlgorithm(StoredAlgorithm):
     def _warming_up(self) -> bool:
         return self._age < self.learning_starts and not self._n_updates
 
+    @property
+    def uses_masks(self) -> bool:
+        """Whether it was trained with the environment's ``action_masks()``, and so needs a mask to act."""
+        return self._masked
+
+    def _obey_masks(self) -> None:
+        """The environment has action masks."""
+        raise ValueError(
+            f"The environment has action_masks(), which {type(self).__name__} cannot obey. Use AutoHFPS, or HFPS with "
+            "memory, or else remove that method"
+        )
+
     def _record_environment(self) -> None:
+        self._masks = None
+        if self.env is not None and has_masks(self.env):
+            self._masks = Masks(self.env)
+            self._obey_masks()
         self._trained_under = wrapping.describe(self.env)
         self._columns = self._columns or wrapping.declared_columns(self.env, self._trained_under)
         self._sample_time = (self.env and sample_time_of(self.env)) or self._sample_time
@@ -343,7 +363,7 @@ class ReplayAlgorithm(StoredAlgorithm):
             new_obs, rewards, dones, infos = env.step(actions)
             self.num_timesteps += env.num_envs
             num_collected_steps += 1
-            new_obs = self._receive(new_obs, infos)
+            new_obs = self._receive(new_obs, dones, infos)
 
             if listens:
                 callback.update_locals(locals())
@@ -363,12 +383,14 @@ class ReplayAlgorithm(StoredAlgorithm):
         callback.on_rollout_end()
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, True)
 
-    def _receive(self, observations: Any, infos: list[dict[str, Any]]) -> Any:
+    def _receive(self, observations: Any, dones: np.ndarray, infos: list[dict[str, Any]]) -> Any:
         """Take from the environment all that the step needs, before a callback can use it."""
         if self._resets is not None:
             self._resets.accept()
         if (normalizer := self._vec_normalize_env) is not None:
             self._originals = normalization.originals(normalizer, infos)
+        if self._masks is not None:
+            self._forbidden = self._masks.forbidden_after(dones, infos)
         return self._checked_copy(observations, "observation from the environment")
 
     def _trust(self, trusted: bool) -> None:
@@ -533,6 +555,8 @@ class ReplayAlgorithm(StoredAlgorithm):
         assert self.env is not None
         self._last_obs = self._checked_copy(environment.reset_again(self.env), "first observation from the environment")
         self._last_episode_starts = np.ones(self.n_envs, bool)
+        if self._masks is not None:
+            self._masks.forget()
         if self._vec_normalize_env is not None:
             self._last_original_obs = self._vec_normalize_env.get_original_obs()
 
@@ -587,6 +611,8 @@ class ReplayAlgorithm(StoredAlgorithm):
         if isinstance(before, dict):  # SB3's Dict buffers reshape the entries of their arguments.
             before, reached = dict(before), dict(reached)
         replay_buffer.add(before, reached, buffer_action, reward, dones, infos)
+        if self._masks is not None:
+            replay_buffer.forbid(self._forbidden)  # type: ignore[attr-defined]
         self._last_obs, self._last_original_obs, self._last_episode_starts = new_obs, after, dones.copy()
         self._mid_step = False
 
@@ -608,7 +634,7 @@ class ReplayAlgorithm(StoredAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         derived = ["lr_schedule", "_schedules", "settings", "_covered_at", "_device_is_free"]
-        own = [*derived, "_log_steps", "_checkpoints", "_resets", "_originals"]
+        own = [*derived, "_log_steps", "_checkpoints", "_resets", "_originals", "_masks", "_forbidden"]
         return [*super()._excluded_save_params(), *own]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

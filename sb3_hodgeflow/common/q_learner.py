@@ -54,6 +54,7 @@ class QLearner(ReplayAlgorithm):
     _steps_since_target_update = 0
     _exploration_horizon = 0  # Length of the run that began the exploration schedule. Continued runs keep to it.
     _last_state: Any = None  # The memory, after the last action.
+    _state_given: State = None  # By the last call of `predict`.
     _calls_without_state = 0
 
     def __init__(
@@ -145,7 +146,7 @@ class QLearner(ReplayAlgorithm):
             self._update_exploration_rate()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "exploration_schedule", "_calls_without_state"]
+        return [*super()._excluded_save_params(), "exploration_schedule", "_calls_without_state", "_state_given"]
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         total_timesteps, callback = super()._setup_learn(*args, **kwargs)
@@ -153,7 +154,7 @@ class QLearner(ReplayAlgorithm):
         if not self._exploration_horizon or (steps > self._exploration_horizon and not self._n_updates):
             self._exploration_horizon = self._plan_exploration(steps)
         self._update_exploration_rate()
-        self._calls_without_state = 0
+        self._calls_without_state, self._state_given = 0, None
         return total_timesteps, callback
 
     def _plan_exploration(self, steps: int) -> int:
@@ -181,19 +182,29 @@ class QLearner(ReplayAlgorithm):
         state: State = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, State]:
         """Return ε-greedy actions, or greedy ones if ``deterministic``, and the state to pass next time.
 
         An agent with memory takes ``state`` and ``episode_start`` as ``RecurrentPPO`` does.
+
+        :param action_masks: for each observation, which actions are allowed, as ``MaskablePPO`` takes them
         """
-        given = state
-        actions, state = self._greedy(observation, state, episode_start)
+        given = state = self._state_meant(state, episode_start, action_masks)
+        actions, state = self._greedy(observation, state, episode_start, action_masks)
         if state is not None:
             self._watch_the_state(given, episode_start)
         if not deterministic:
-            actions = self._explore(actions, self.exploration_rate)
+            actions = self._explore(actions, self.exploration_rate, action_masks)
             state = self.policy.remember(state, actions)
+        self._state_given = state
         return actions, state
+
+    def _state_meant(self, state: State, episode_start: np.ndarray | None, action_masks: Any) -> State:
+        """With masks, sb3-contrib 2.9's ``evaluate_policy`` drops the state, although it says that episodes go on."""
+        if state is None and action_masks is not None and episode_start is not None and (last := self._state_given):
+            return last if last[0].shape[1] == np.size(episode_start) and not np.all(episode_start) else None
+        return state
 
     def _watch_the_state(self, state: State, episode_start: np.ndarray | None) -> None:
         if state is not None:
@@ -206,14 +217,18 @@ class QLearner(ReplayAlgorithm):
             if self._calls_without_state == _FORGETFUL_CALLS:
                 warnings.warn(_FORGOTTEN, stacklevel=3)
 
-    def _greedy(self, observation: Any, state: State, episode_start: np.ndarray | None) -> tuple[np.ndarray, State]:
+    def _greedy(
+        self, observation: Any, state: State, episode_start: np.ndarray | None, action_masks: Any
+    ) -> tuple[np.ndarray, State]:
+        if action_masks is not None:
+            raise ValueError(f"{type(self).__name__} cannot obey action_masks. Use AutoHFPS, or HFPS with memory")
         return self.policy.predict(observation, state, episode_start, deterministic=True)
 
-    def _explore(self, actions: np.ndarray, rate: float) -> np.ndarray:
+    def _explore(self, actions: np.ndarray, rate: float, action_masks: Any = None) -> np.ndarray:
         """Replace actions by random ones, with a coin for each environment."""
         choices = self.policy.actions
         levels = choices.nearest(actions.reshape(-1, len(choices.levels)))
-        explore(levels, choices.levels, rate)
+        explore(levels, choices.levels, rate, allowed=choices.allowed(action_masks, len(levels)))
         return choices.decode(levels).reshape(actions.shape)
 
     def _on_step(self) -> None:

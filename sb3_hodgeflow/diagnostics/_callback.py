@@ -76,8 +76,8 @@ class ResidualCallback(BaseCallback):
             raise ValueError(f"{type(model).__name__} logs the hodge/* tags itself: leave out ResidualCallback")
         if not has_td_error(model):
             raise ValueError(
-                f"ResidualCallback needs a value function without memory, as in DQN, SAC, TD3, PPO or A2C, "
-                f"and {type(model).__name__} has none. For an agent with memory, HFPS(topo_weight=0) logs these tags"
+                f"ResidualCallback needs a value function without memory or masks, as in DQN, SAC, TD3 or PPO, "
+                f"and {type(model).__name__} has none. With memory or masks, HFPS(topo_weight=0) logs these tags"
             )
         self._policy = model.policy
         self._recent.clear()
@@ -140,7 +140,8 @@ class ResidualCallback(BaseCallback):
             return th.as_tensor(np.stack(values).astype(np.float32), device=self.model.device)
 
         chosen = [self._recent[i] for i in self._rng.integers(len(self._recent), size=self._batch_size)]
-        return Transitions(*(map_observations(stack, *field) for field in zip(*chosen, strict=True)))
+        fields = (field for field in zip(*chosen, strict=True) if field[0] is not None)
+        return Transitions(*(map_observations(stack, *field) for field in fields))
 
     def _from_buffer(self) -> Transitions:
         model: Any = self.model

@@ -30,7 +30,9 @@ def read_environment(
             controller = as_controller(policy)
         watched = _Watched(env, name, controller.reset, on_step)
         refuse_pictures(watched.observation_space)
-        log = record(watched, lambda _: controller(watched.latest), n_steps, seed=env_seed)
+        log = record(
+            watched, lambda _, action_masks=None: controller(watched.latest, None, action_masks), n_steps, seed=env_seed
+        )
     refuse_pictures(log.observation_space, log.steps.observations)
     return replace(log, source=f"{name}, with {'random actions' if policy is None else 'the given policy'}")
 

@@ -43,7 +43,8 @@ def has_td_error(model: BaseAlgorithm) -> bool:
     known = ("q_net_target", "quantile_net_target", "critic_target", "predict_values")
     # The TD error of an agent with memory depends on its history in any task, so it would pass for the task's memory.
     remembers = recurrent or getattr(policy, "memory", None)
-    return not remembers and any(hasattr(policy, name) for name in known)
+    masked = getattr(policy, "masked", False)  # Its target depends on the masks too.
+    return not (remembers or masked) and any(hasattr(policy, name) for name in known)
 
 
 @th.no_grad()

@@ -9,15 +9,19 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
+from sb3_hodgeflow.common.masks import has_masks
+from sb3_hodgeflow.plant.controllers import RandomActions
 from sb3_hodgeflow.plant.signals import select
 
 
 class FirstOfVecEnv(gym.Env):
-    """Reports the first of the environments. The others are given its actions, and ignored."""
+    """Reports the first of the environments. The others are given its actions, or allowed ones, and ignored."""
 
     def __init__(self, env: VecEnv) -> None:
         self._env, self._latest = env, None
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._others = RandomActions(env.action_space, 0) if has_masks(env) else None
+        self.action_masks = self._others and (lambda: env.env_method("action_masks", indices=0)[0])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:  # Later episodes have already been started by the VecEnv.
@@ -26,7 +30,10 @@ class FirstOfVecEnv(gym.Env):
         return self._latest, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observations, rewards, dones, infos = self._env.step(np.array([action] * self._env.num_envs))
+        actions = [action] * self._env.num_envs
+        if self._others is not None:
+            actions[1:] = [self._others(None, mask) for mask in self._env.env_method("action_masks")[1:]]
+        observations, rewards, dones, infos = self._env.step(np.array(actions))
         self._latest, info = select(self.observation_space, observations, 0), infos[0]
         truncated = bool(dones[0] and info.get("TimeLimit.truncated", False))
         observation = info["terminal_observation"] if dones[0] else self._latest

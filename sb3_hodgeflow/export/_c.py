@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sb3_hodgeflow.export._check import chose_in_a_tie, episodes, tolerance
+from sb3_hodgeflow.export._check import chose_in_a_tie, episodes, masks_for, tolerance
 from sb3_hodgeflow.export._header import header
 from sb3_hodgeflow.export.interface import Interface, Trained
 from sb3_hodgeflow.plant.signals import Layout
@@ -24,7 +24,7 @@ It is C99, needs only math.h, and computes in float. Observations and actions ar
 
     {name}_state state;
     {name}_reset(&state);
-    int status = {name}_step(&state, observation, applied, action);
+    int status = {name}_step(&state, observation, applied, {mask}action);
 
 Call {name}_reset before it takes over, and {name}_step once a step. applied is where the action really stands,
 or NULL. The controller takes over from there, and follows it in manual mode. The status is one of:
@@ -32,9 +32,15 @@ or NULL. The controller takes over from there, and follows it in manual mode. Th
     {NAME}_OK: it acted.
     {NAME}_OUTSIDE: it acted, but an input is outside the range that training covered.
     {NAME}_BAD_READING: it held its last action, or the starting one. The next good reading carries on.
-
+{masks}
 To check your build, compile with -D{NAME}_SELF_TEST and call {name}_self_test(), which returns how many of its
 test vectors fail. -D{NAME}_SELF_TEST_MAIN adds a main() that does so.
+"""
+_MASKS = """\
+        If the mask forbids that action, the nearest allowed one took its place.
+    {NAME}_BAD_MASK: mask was NULL, or allowed nothing in some dimension. It held its last action.
+
+mask has {NAME}_N_MASK entries of unsigned char, which are 0 for the actions that are forbidden.
 """
 _FLOAT_MAX = 3e38
 _STEPS = 16  # Of each episode of test vectors.
@@ -55,11 +61,14 @@ def build(trained: Trained, agent: Agent, stem: str) -> list[bytes]:
     centre = centre.astype(np.float32).astype(np.float64)
     values = choices.values.T.astype(np.float64)
     values = values if moves is None else moves.move(values)
+    masks = {"mask": "mask, ", "masks": _MASKS.format(NAME=name.upper())}
+    usage = _USAGE.format(name=name, NAME=name.upper(), **(masks if agent.masked else dict.fromkeys(masks, "")))
     context = {
         "name": name,
         "NAME": name.upper(),
         "stem": stem,
-        "comment": _comment(header(trained, _USAGE.format(name=name, NAME=name.upper()))),
+        "comment": _comment(header(trained, usage)),
+        "n_mask": choices.n_outputs * agent.masked,
         "sample_time": interface.sample_time,
         "n_observations": len(interface.observation_columns),
         "n_actions": len(interface.action_columns),
@@ -182,20 +191,22 @@ def _vectors(trained: Trained, agent: Agent) -> list[dict[str, Any]]:
     seen, acted = Layout(interface.observation_space, "observation"), Layout(interface.action_space, "action")
     resting, bad = interface.to_plant(interface.resting), np.full(len(seen.columns), 1e30)
     call = {"reset": True, "told": False, "status": _BAD_READING, "applied": resting, "action": resting}
-    vectors = [{**call, "observation": bad}]
+    masks, anything = masks_for(trained, _STEPS), np.ones(agent.acted.n_outputs, bool)
+    vectors = [{**call, "observation": bad, "mask": anything}]
     for number, episode in enumerate(episodes(trained, _STEPS)):
         controller.reset()
         n_calls = 0
-        for row in episode.astype(np.float32).astype(np.float64):
+        for row, mask in zip(episode.astype(np.float32).astype(np.float64), masks, strict=True):
             applied = np.array(rng.uniform(acted.low, acted.high), np.float32)
             applied = np.where(acted.whole, applied.round(), applied)
             told, before = (number + n_calls) % 2 == 1, controller.state.copy()
-            action = np.ravel(controller(seen.unflatten(row), applied if told else None))
-            if chose_in_a_tie(agent, controller.state):  # Another compiler may choose the other level.
+            action = np.ravel(controller(seen.unflatten(row), applied if told else None, mask))
+            if chose_in_a_tie(agent, controller.state, mask):  # Another compiler may choose the other level.
                 controller.state = before
                 continue
             status = _OUTSIDE if controller.outside else _OK
             call = {"reset": n_calls == 0, "told": told, "status": status, "applied": applied, "action": action}
+            call["mask"] = mask
             vectors.append({**call, "observation": row})
             n_calls += 1
             if n_calls == 3:

@@ -10,6 +10,7 @@ import torch as th
 from sb3_hodgeflow.export._graph import PolicyCore
 from sb3_hodgeflow.export.interface import Interface, Trained
 from sb3_hodgeflow.learning.spaces import parts_of
+from sb3_hodgeflow.plant.masks import as_keyword
 from sb3_hodgeflow.plant.signals import Layout
 from sb3_hodgeflow.runtime import Agent
 from sb3_hodgeflow.runtime.spaces import Actions
@@ -26,16 +27,17 @@ def check(trained: Trained, controller: Any) -> None:
     interface, inputs = trained.interface, trained.inputs
     seen, allowed = Layout(interface.observation_space, "observation"), tolerance(interface)
     for episode in episodes(trained, _STEPS + (inputs.memory.window if inputs else 0)):
-        state, first = None, 0
+        state, first, masks = None, 0, masks_for(trained, len(episode))
         for step, row in enumerate(episode):
             if step == first:
                 controller.reset()
             observation = _as_trained(row, interface, seen)
-            wanted, state = trained.predict(observation, state, np.array([step == first]), deterministic=True)
-            wanted, given = interface.to_plant(wanted), np.ravel(controller(seen.unflatten(row)))
+            mask = as_keyword(masks[step])
+            wanted, state = trained.predict(observation, state, np.array([step == first]), deterministic=True, **mask)
+            wanted, given = interface.to_plant(wanted), np.ravel(controller(seen.unflatten(row), **mask))
             if (np.abs(given - wanted) <= allowed).all():
                 continue
-            if not _ends_in_a_tie(trained, episode[first : step + 1]):
+            if not _ends_in_a_tie(trained, episode[first : step + 1], masks[first : step + 1]):
                 raise ValueError(
                     f"The export differs from the model, with the action {given} in place of {wanted}, so nothing was "
                     "written. If predict() or the policy is customised, use model.controller(), or move the change "
@@ -44,39 +46,51 @@ def check(trained: Trained, controller: Any) -> None:
             first = step + 1  # The two now remember different actions.
 
 
+def masks_for(trained: Trained, steps: int) -> Any:
+    """A made-up action mask for each step, or ``None`` for each if the model takes none."""
+    if (actions := trained.masked) is None:
+        return [None] * steps
+    draws = np.random.default_rng(0).random((steps, actions.n_outputs))
+    masks = draws > 0.5
+    np.put_along_axis(masks, actions.best(draws) + actions.offsets, True, axis=1)
+    return masks
+
+
 def tolerance(interface: Interface) -> np.ndarray:
     """For each dimension of the action, the difference that rounding may explain."""
     acted = Layout(interface.action_space, "action")
     return np.where(acted.whole, 0.0, 1e-4 * (acted.high - acted.low) + 1e-6 * np.abs(acted.high))
 
 
-def chose_in_a_tie(agent: Agent, state: np.ndarray) -> bool:
+def chose_in_a_tie(agent: Agent, state: np.ndarray, mask: np.ndarray | None) -> bool:
     """Whether, in the step that led to ``state``, some dimension's two best levels had nearly the same score."""
     if agent.moves is not None and agent.moves.direct:
         return False
-    return _is_tie(agent.network(agent.inputs.of_state(state))[0], agent.inputs.actions)
+    return _is_tie(agent.network(agent.inputs.of_state(state))[0], agent.inputs.actions, mask)
 
 
-def _is_tie(scores: np.ndarray, choices: Actions) -> bool:
+def _is_tie(scores: np.ndarray, choices: Actions, mask: np.ndarray | None) -> bool:
+    scores = scores if mask is None else np.where(mask, scores, -np.inf)
     margin = _TIE * np.abs(scores[np.isfinite(scores)]).max()
     return any(np.count_nonzero(part >= part.max() - margin) > 1 for part in np.split(scores, choices.offsets[1:]))
 
 
-def _ends_in_a_tie(trained: Trained, rows: np.ndarray) -> bool:
+def _ends_in_a_tie(trained: Trained, rows: np.ndarray, masks: Any) -> bool:
     normalizer, agent = trained.interface.plant.normalizer, trained.agent
     rows = rows if normalizer is None else normalizer(rows)
     if agent is not None:
         state = np.zeros((1, agent.state_width))
-        for row in rows:
-            agent.step(state, row[None])
-        return chose_in_a_tie(agent, state)
+        for row, mask in zip(rows, masks, strict=True):
+            agent.step(state, row[None], allowed=agent.acted.allowed(mask, 1))
+        return chose_in_a_tie(agent, state, masks[-1])
     core = PolicyCore(trained).eval()
     phase, memory, last = (th.zeros((1, n)).double() for n in (1, core.width, len(trained.interface.resting)))
     with th.no_grad():
-        for row in th.tensor(rows[:-1, None]):
-            (last, memory), phase = core(row, phase, memory, last), th.ones_like(phase)
+        for row, mask in zip(th.tensor(rows[:-1, None]), masks, strict=False):
+            forbidden = None if mask is None else th.tensor(~mask[None])
+            (last, memory), phase = core(row, phase, memory, last, forbidden), th.ones_like(phase)
         scores = core.outputs(th.tensor(rows[-1:]), phase, memory, last)[0]
-    return core.choices is not None and _is_tie(scores[0].numpy(), core.choices)
+    return core.choices is not None and _is_tie(scores[0].numpy(), core.choices, masks[-1])
 
 
 def _as_trained(row: np.ndarray, interface: Interface, seen: Layout) -> Any:

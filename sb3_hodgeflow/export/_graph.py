@@ -41,21 +41,29 @@ class Step(nn.Module):
 
     def __init__(self, trained: Trained) -> None:
         super().__init__()
-        self.interface = trained.interface
+        self.interface, self.masked = trained.interface, trained.masked
         self.core = PolicyCore(trained) if trained.agent is None else _AgentCore(trained.agent)
         self.state_width = 1 + self.core.width + len(self.interface.resting)
         self.eval()
 
-    def forward(self, observation: th.Tensor, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    def forward(
+        self, observation: th.Tensor, state: th.Tensor, action_masks: th.Tensor | None = None
+    ) -> tuple[th.Tensor, th.Tensor]:
         rows, before, end = observation.reshape(observation.shape[0], -1).double(), state.double(), 1 + self.core.width
         phase, memory, last = before[:, :1], before[:, 1:end], before[:, end:]
-        good = self._is_good(rows)
+        good, forbidden = self._is_good(rows), None
+        held = th.where(phase != 0, last, th.tensor(self.interface.resting))
+        if action_masks is not None and (choices := self.masked) is not None:
+            usable = action_masks[:, th.tensor(choices.outputs)].any(dim=2).all(dim=1, keepdim=True)
+            good, forbidden = good & usable, usable & ~action_masks
+            distances = (held[:, th.tensor(choices.source)] - th.tensor(choices.symbol)).abs()
+            held = _best(-distances.float(), choices, forbidden)
         rows = th.where(good, rows, _constant(self.interface.observations.starts))
         if (normalizer := self.interface.plant.normalizer) is not None:
             mean, deviation, limit = map(_constant, normalizer)
             rows = th.where(limit < math.inf, _clip((rows - mean) / deviation, -limit, limit).float().double(), rows)
-        action, after = self.core(rows, phase, memory, last)
-        action = th.where(good, action, th.where(phase != 0, last, th.tensor(self.interface.resting)))
+        action, after = self.core(rows, phase, memory, last, forbidden)
+        action = th.where(good, action, held)
         phase = 2 * (good | (phase > 0)).double() - 1
         after = th.cat((phase, th.where(good, after, memory), action), dim=1)
         space: Any = self.interface.action_space
@@ -93,7 +101,7 @@ class _AgentCore(nn.Module):
         super().__init__()
         self.agent, self.acted, self.width = agent, agent.acted, agent.inputs.width
 
-    def forward(self, rows: th.Tensor, phase: th.Tensor, features: th.Tensor, given: th.Tensor) -> Any:
+    def forward(self, rows: th.Tensor, phase: th.Tensor, features: th.Tensor, given: th.Tensor, forbidden: Any) -> Any:
         agent, inputs, moves, acted = self.agent, self.agent.inputs, self.agent.moves, self.acted
         start = _constant(acted.middle) if agent.start is None else _affine(rows, agent.start)
         last = remembered = th.where(phase > 0, given, _fit(start, acted))
@@ -104,7 +112,7 @@ class _AgentCore(nn.Module):
         features = _follow(inputs, features, rows, remembered, phase > 0)
         outputs = _run(agent.network, _scale(inputs, features))
         if moves is None:
-            action = _best(outputs, inputs.actions)
+            action = _best(outputs, inputs.actions, forbidden)
         else:
             levels = outputs.clamp(-1.0, 1.0).double() if moves.direct else _best(outputs, inputs.actions)
             action = _fit(last + _move(levels, moves), acted)
@@ -126,9 +134,9 @@ class PolicyCore(nn.Module):
         # A graph cannot have a tensor of no columns.
         self.width = max(acting.hidden_width, 1) if self.inputs is None else self.inputs.width
 
-    def forward(self, rows: th.Tensor, phase: th.Tensor, memory: th.Tensor, last: th.Tensor) -> Any:
+    def forward(self, rows: th.Tensor, phase: th.Tensor, memory: th.Tensor, last: th.Tensor, forbidden: Any) -> Any:
         outputs, memory = self.outputs(rows, phase, memory, last)
-        return outputs.double() if self.choices is None else _best(outputs, self.choices), memory.double()
+        return outputs.double() if self.choices is None else _best(outputs, self.choices, forbidden), memory.double()
 
     def outputs(self, rows: th.Tensor, phase: th.Tensor, memory: th.Tensor, last: th.Tensor) -> Any:
         first = 0.0 if self.choices is None else float(self.choices.low[0])
@@ -203,10 +211,10 @@ def _run(network: Network, values: th.Tensor) -> th.Tensor:
     return values[:, int(network.dueling) :]
 
 
-def _best(scores: th.Tensor, choices: Actions) -> th.Tensor:
+def _best(scores: th.Tensor, choices: Actions, forbidden: th.Tensor | None = None) -> th.Tensor:
     """The values of the best levels, of shape (n, dimensions)."""
     values = choices.values.astype(np.float64)
-    return th.tensor(values.ravel())[best_levels(scores, choices) + th.tensor(choices.row_starts)]
+    return th.tensor(values.ravel())[best_levels(scores, choices, forbidden) + th.tensor(choices.row_starts)]
 
 
 def _extend(rows: th.Tensor, last: th.Tensor, moves: Moves) -> th.Tensor:

@@ -32,6 +32,7 @@ def header(trained: Trained, usage: str, how_to_label: str = "Apply the value th
         "Verdict:\n" + _indented(trained.verdict or "None was given with this export."),
         f"Observation: {_form(interface.observation_space)}, in the plant's own units.\n" + _readings(interface),
         f"Action: {_form(interface.action_space)}.\n" + _actions(trained),
+        *_mask(trained),
         *(textwrap.fill(printable(note), _WIDTH) for note in _notes(interface, how_to_label)),
         usage.strip("\n"),
     ]
@@ -76,6 +77,22 @@ def _actions(trained: Trained) -> str:
         facts.append(f"starting action {resting[i]:.4g}")
         lines.append(f"    {i}  {printable(column.title)}: {'; '.join(facts)}")
     return "\n".join(lines)
+
+
+def _mask(trained: Trained) -> list[str]:
+    if (actions := trained.masked) is None:
+        return []
+    title = f"Action mask: {actions.n_outputs} flags, true for the actions that are allowed now. Every call needs one."
+    if isinstance(trained.interface.plant.outlet, Grid):
+        return [f"{title}\n    The points of ActionGrid, in its order."]
+    parts = zip(
+        trained.interface.action_columns, actions.offsets, actions.levels, actions.low, actions.high, strict=True
+    )
+    lines = [
+        f"    {first} to {first + count - 1}  {printable(column.title)}: {_span(low, high)}"
+        for column, first, count, low, high in parts
+    ]
+    return ["\n".join([title, *lines])]
 
 
 def _span(low: float, high: float) -> str:

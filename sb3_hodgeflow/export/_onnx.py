@@ -26,20 +26,27 @@ The inputs are observation, {kind} of shape (batch, *{shape}), and state, {float
 The outputs are action and next_state. A state of zeros starts an episode: after that, pass the last next_state.
 A dictionary is one row, in the order below. On a bad reading, the graph holds its last action.
 """
+_MASKS = """\
+A third input is action_masks, bool of shape (batch, {size}). If it forbids an action that is held, the nearest
+allowed one takes its place. On a mask that allows nothing, the graph holds its last action.
+"""
 
 
 def build(trained: Trained) -> bytes:
     interface = trained.interface
     step, (shape, kind, floats) = Step(trained), input_types(interface)
     example = np.tile(interface.observations.starts, (2, 1)).reshape(2, *shape).astype(kind)
+    inputs = {"observation": example, "state": np.zeros((2, step.state_width), floats)}
+    if trained.masked:
+        inputs["action_masks"] = np.ones((2, trained.masked.n_outputs), bool)
     try:
         with _quiet(), th.random.fork_rng([]):
             program: Any = th.onnx.export(
                 step,
-                (th.tensor(example), th.tensor(np.zeros((2, step.state_width), floats))),
-                input_names=["observation", "state"],
+                tuple(map(th.tensor, inputs.values())),
+                input_names=list(inputs),
                 output_names=["action", "next_state"],
-                dynamic_shapes=({0: "batch"}, {0: "batch"}),
+                dynamic_shapes=({0: "batch"},) * len(inputs),
                 opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
@@ -53,6 +60,8 @@ def build(trained: Trained) -> bytes:
         part.ClearField("metadata_props")  # Stack traces, with this machine's paths. They need IR version 10, too.
     model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
     usage = _USAGE.format(kind=kind, shape=shape, floats=floats, width=step.state_width)
+    if trained.masked:
+        usage += _MASKS.format(size=trained.masked.n_outputs)
     model.doc_string = header(trained, usage)
     return model.SerializeToString()
 
@@ -82,7 +91,8 @@ class Session:
     def reset(self) -> None:
         self._state = np.zeros((1, self._session.get_inputs()[1].shape[1]), self._types[2])
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, action_masks: Any = None) -> Any:
         row = self._observations.flatten(observation, 1).reshape(1, *self._types[0]).astype(self._types[1])
-        action, self._state = self._session.run(None, {"observation": row, "state": self._state})
+        masks = {} if action_masks is None else {"action_masks": action_masks[None]}
+        action, self._state = self._session.run(None, {"observation": row, "state": self._state, **masks})
         return action[0]

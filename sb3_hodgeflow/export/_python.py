@@ -35,7 +35,12 @@ class Controller(NumpyController):
 
 
 def build(trained: Trained, agent: Agent) -> bytes:
-    text = header(trained, _USAGE, "controller.label(action) gives the logged value to apply.")
+    usage = _USAGE
+    if trained.masked:
+        usage += (
+            "Add action_masks=mask to every call. A mask that is missing, or allows nothing, raises ValueError too.\n"
+        )
+    text = header(trained, usage, "controller.label(action) gives the logged value to apply.")
     docstring = '"""' + text.replace("\\", "\\\\").replace('"', '\\"') + '"""'
     parts = [f"{docstring}\n\n{_runtime_source()}", _CONTROLLER.strip(), f"AGENT = {_literal(agent)}\n"]
     return "\n\n\n".join(parts).encode()

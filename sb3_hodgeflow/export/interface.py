@@ -14,7 +14,7 @@ from sb3_hodgeflow.plant.signals import Column
 from sb3_hodgeflow.runtime import Agent
 from sb3_hodgeflow.runtime.memory import Inputs
 from sb3_hodgeflow.runtime.plant import Plant
-from sb3_hodgeflow.runtime.spaces import Observations
+from sb3_hodgeflow.runtime.spaces import Actions, Observations
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,7 @@ class Trained:
     :param acting: what an ONNX graph runs if there is no ``agent``
     :param predict: the model's, which the export is checked against
     :param origin: such as "HFPS after 5,000 updates"
+    :param masked: if it was trained with action masks, the actions that they are for
     """
 
     interface: Interface
@@ -68,6 +69,7 @@ class Trained:
     origin: str
     objective: str = ""
     verdict: str = ""
+    masked: Actions | None = None
 
     @property
     def inputs(self) -> Inputs | None:

@@ -7,6 +7,7 @@ from gymnasium import Space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from sb3_hodgeflow.common.masks import has_masks
 from sb3_hodgeflow.plant.matching import order_of
 from sb3_hodgeflow.plant.signals import Layout, columns_of, stored_columns
 from sb3_hodgeflow.runtime.spaces import Actions
@@ -29,6 +30,11 @@ class InSpacesOf(VecEnvWrapper):
         self.observation_names, self.action_names = (
             [column.title for column in stored_columns(columns, role)] for role in ("observation", "action")
         )
+        if has_masks(venv) and (acted != venv.action_space or self._acted_order != sorted(self._acted_order)):
+            raise ValueError(
+                f"The environment's action_masks() are for {venv.action_space}, and the log's actions were {acted}, or "
+                "in another order. Make the model on the environment, and give it the log with pretrain()"
+            )
         ours, theirs = self._acted
         values, slack = actions.values.T[:, self._acted_order], 1e-3 * (ours.high - ours.low)[self._acted_order]
         outside = (values < theirs.low - slack) | (values > theirs.high + slack)

@@ -27,6 +27,7 @@ from sb3_hodgeflow.learning.policies import State
 from sb3_hodgeflow.learning.potential import QStatistics
 from sb3_hodgeflow.learning.settings import setting
 from sb3_hodgeflow.learning.spaces import describe_actions, map_observations
+from sb3_hodgeflow.plant.masks import as_keyword
 from sb3_hodgeflow.runtime import Agent, Memory
 
 if TYPE_CHECKING:
@@ -199,7 +200,7 @@ class HFPS(QLearner):
 
     def _blueprint(self) -> Blueprint:
         arguments = self.observation_space, self.action_space, self.lr_schedule, self._policy_arguments(), self.device
-        return Blueprint(self.policy_class, *arguments)  # type: ignore[arg-type]
+        return Blueprint(self.policy_class, *arguments, self._masked)  # type: ignore[arg-type]
 
     def _make_policy(self) -> None:
         self.learner = self.learner_class(self.settings, self._blueprint())
@@ -237,8 +238,21 @@ class HFPS(QLearner):
     def _predicts_as_usual(self) -> bool:
         return getattr(self.predict, "__func__", None) is QLearner.predict
 
-    def _greedy(self, observation: Any, state: State, episode_start: np.ndarray | None) -> tuple[np.ndarray, State]:
-        return self.learner.predict(observation, state, episode_start)
+    def _greedy(
+        self, observation: Any, state: State, episode_start: np.ndarray | None, action_masks: Any
+    ) -> tuple[np.ndarray, State]:
+        return self.learner.predict(observation, state, episode_start, action_masks)
+
+    def _obey_masks(self) -> None:
+        kind = self.replay_buffer_class or TransitionBuffer
+        if kind.sample is not TransitionBuffer.sample:
+            raise ValueError(
+                f"The environment has action_masks(), and the samples of {kind.__name__} have no place for them. "
+                "Leave replay_buffer_class at its default"
+            )
+        self._masked = True
+        for policy in self._policies():
+            policy.masked = True
 
     def _on_observations(self, network: th.nn.Module) -> Any:
         return super()._on_observations(network) if self.policy.encodes else network
@@ -253,10 +267,13 @@ class HFPS(QLearner):
     def _warming_up(self) -> bool:
         return super()._warming_up() and not self._knows_a_log
 
+    def _allowed(self) -> np.ndarray | None:
+        return None if self._masks is None else self._masks.allowed
+
     def _exploring(self) -> Exploration:
         exploration = self._exploration
         exploration.rate = 1.0 if self._warming_up() else self.exploration_rate
-        exploration.longest = self.exploration_hold
+        exploration.longest, exploration.allowed = self.exploration_hold, self._allowed()
         return exploration
 
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
@@ -265,7 +282,7 @@ class HFPS(QLearner):
         if self._predicts_as_usual() or self._warming_up():
             actions, self._last_state = self.learner.act(seen, state, starts, self._exploring(), self.num_timesteps)
         else:
-            actions, state = self.predict(seen, state, starts, deterministic=False)
+            actions, state = self.predict(seen, state, starts, deterministic=False, **as_keyword(self._allowed()))
             self._last_state = self.policy.remember(state, actions)
         return actions, actions
 

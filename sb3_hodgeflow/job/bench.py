@@ -10,6 +10,7 @@ import numpy as np
 
 from sb3_hodgeflow.job.outcome import Signals
 from sb3_hodgeflow.plant.controllers import as_controller
+from sb3_hodgeflow.plant.masks import maskable_actions
 from sb3_hodgeflow.plant.objective import Goal
 from sb3_hodgeflow.plant.playing import own_generators, play
 from sb3_hodgeflow.plant.signals import Layout, columns_of, sample_time_of
@@ -29,20 +30,24 @@ class Both(NamedTuple):
 class _Holding:
     """An exported controller raises for an absurd reading. Its C form holds the last action, and so does this."""
 
-    def __init__(self, controller: Any) -> None:
-        self._controller, self.held = as_controller(controller), 0
+    def __init__(self, controller: Any, space: gym.Space) -> None:
+        self._controller, self._space, self.held = as_controller(controller), space, 0
 
     def reset(self) -> None:
         self._controller.reset()
         self._action = None
 
-    def __call__(self, observation: Any, applied: Any = None) -> Any:
+    def __call__(self, observation: Any, applied: Any = None, action_masks: Any = None) -> Any:
         try:
-            self._action = self._controller(observation, applied)
+            self._action = self._controller(observation, applied, action_masks)
         except ValueError:
             if self._action is None:
                 raise
             self.held += 1
+            if action_masks is not None:
+                choices = maskable_actions(self._space)
+                held = choices.nearest_allowed(np.reshape(self._action, (1, -1)), choices.allowed(action_masks, 1))
+                self._action = choices.decode(choices.nearest(held))[0]
         return self._action
 
 
@@ -57,7 +62,7 @@ class Bench:
         self, env: gym.Env, agent: Any, rival: Any, rival_name: str, goal: Goal, seeds: Sequence[int], budget: int
     ) -> None:
         self.env, self.rival_name, self.goal, self.seeds, self.budget = env, rival_name, goal, seeds, budget
-        self.agent = _Holding(agent)
+        self.agent = _Holding(agent, env.action_space)
         self.players = as_controller(self.agent), as_controller(rival)
         self.signals = Signals(*columns_of(env), goal, sample_time_of(env))
         self.acted = Layout(env.action_space, "action")

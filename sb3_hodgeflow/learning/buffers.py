@@ -1,6 +1,7 @@
 """Replay of transitions."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,7 +21,10 @@ Observations = th.Tensor | dict[str, th.Tensor]
 
 
 class Transitions(NamedTuple):
-    """A minibatch of n transitions, in NumPy or PyTorch. All but the observations and actions have shape (n,)."""
+    """A minibatch of n transitions, in NumPy or PyTorch. All but the observations and actions have shape (n,).
+
+    :param forbidden: with action masks, the rows of ``TransitionBuffer.forbidden`` for the next observations
+    """
 
     observations: Any
     actions: Any
@@ -28,6 +32,11 @@ class Transitions(NamedTuple):
     terminated: Any
     rewards: Any
     discounts: Any
+    forbidden: Any = None
+
+    def map(self, function: Callable[[Any], Any]) -> "Transitions":
+        """With ``function`` applied to each field that it has."""
+        return Transitions(*(None if part is None else function(part) for part in self))
 
 
 @stored
@@ -55,6 +64,9 @@ class TransitionBuffer(ReplayBuffer):
     next_observations: Any
     #: The rewards with rare outcomes counted by their expectation, while ``rare.Risks`` finds any. They are not saved.
     charged: np.ndarray | None = None
+    #: With action masks, the levels that could not be taken after each step: (rows, environments, outputs). All are
+    #: forbidden where a time limit hid the mask. Nothing can be bootstrapped there, so the TD error counts as 0.
+    forbidden: np.ndarray | None = None
 
     def __init__(
         self,
@@ -154,9 +166,20 @@ class TransitionBuffer(ReplayBuffer):
         self.rewards[row], self.dones[row] = reward, done
         if self.charged is not None:
             self.charged[row] = reward
+        if self.forbidden is not None:
+            self.forbidden[row] = False
         for env, info in enumerate(infos):
             self.timeouts[row, env] = bool(self.handle_timeout_termination and info.get("TimeLimit.truncated"))
         self.pos, self.full, self.n_added = following, self.full or following == 0, self.n_added + 1
+
+    def forbid(self, levels: np.ndarray) -> None:
+        """Record what cannot follow the newest steps."""
+        if self.forbidden is None:
+            self.forbidden = self._allocate(levels.shape[1:], bool)
+        self.forbidden[self.pos - 1] = levels
+
+    def forbidden_after(self, cells: np.ndarray) -> np.ndarray | None:
+        return None if self.forbidden is None else take(self.forbidden, cells)
 
     def _keep_final(self, row: int, env: int) -> None:
         following = (row + 1) % self.buffer_size
@@ -223,6 +246,7 @@ class TransitionBuffer(ReplayBuffer):
             self.terminated(last),
             rewards,
             discounts,
+            self.forbidden_after(last),
         )
 
     def terminated(self, cells: np.ndarray) -> np.ndarray:
@@ -276,6 +300,8 @@ class TransitionBuffer(ReplayBuffer):
 
     def copy_steps(self, source: ReplayBuffer) -> None:
         """Fill this empty buffer with the steps of one that has another size or layout, oldest first."""
+        if (forbidden := getattr(source, "forbidden", None)) is not None:
+            self.forbidden = self._allocate(forbidden.shape[2:], bool)
         lost = int(source.full and source.optimize_memory_usage)
         rows = (np.arange(lost, source.size()) + (source.pos if source.full else 0)) % source.buffer_size
         count, storage = len(rows), self._storage()

@@ -77,8 +77,9 @@ class Experience:
                 rewards - scaling.reward_shift(gamma) * (1 - discounts * (1 - terminated))
             ) * scaling.reward_factor
         before, after = (self.inputs.scale(self.features(*which)) for which in ((cells, False), (last, True)))
-        numbers = (column.astype(np.float32) for column in (terminated, rewards, discounts))
-        return Transitions(before, take(buffer.actions, cells), after, *numbers)
+        terminated, rewards, discounts = (column.astype(np.float32) for column in (terminated, rewards, discounts))
+        taken, forbidden = take(buffer.actions, cells), buffer.forbidden_after(last)
+        return Transitions(before, taken, after, terminated, rewards, discounts, forbidden)
 
     def features(self, cells: np.ndarray, after: bool) -> np.ndarray:
         """The unscaled features before the steps in ``cells``, or after them."""

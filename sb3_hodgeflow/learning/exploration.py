@@ -5,24 +5,32 @@ from typing import Any
 import numpy as np
 
 
-def explore(levels: np.ndarray, counts: np.ndarray, rate: float, rng: Any = np.random) -> list[int]:
-    """Replace rows of ``levels`` by random ones, with a coin for each row, and return those rows."""
+def explore(
+    levels: np.ndarray, counts: np.ndarray, rate: float, rng: Any = np.random, allowed: np.ndarray | None = None
+) -> list[int]:
+    """Replace rows of ``levels`` by random allowed ones, with a coin for each row, and return those rows."""
     replaced = []
     for row in range(len(levels)):
         if rng.random() < rate:
-            levels[row] = [rng.randint(count) for count in counts]
+            if allowed is None:
+                levels[row] = [rng.randint(count) for count in counts.tolist()]
+            else:
+                options = map(np.flatnonzero, np.split(allowed[row], counts.cumsum()[:-1]))
+                levels[row] = [some[rng.randint(len(some))] for some in options]
             replaced.append(row)
     return replaced
 
 
 class Exploration:
-    """Holds each random action for a Zipf(2) number of steps, or until its episode ends.
+    """Holds each random action for a Zipf(2) number of steps, or until it is forbidden or its episode ends.
 
     :param seed: for a trial: the random actions follow from the seed, and none is held
     """
 
     #: The chance of a random action, and the most steps for which one is held. The model sets them before each step.
     rate, longest = 0.0, 1
+    #: Likewise the action masks, if there are any, of shape (environments, outputs). They bind greedy actions too.
+    allowed: np.ndarray | None = None
 
     def __init__(self, seed: int | None = None) -> None:
         self.seed = seed
@@ -31,12 +39,16 @@ class Exploration:
 
     def apply(self, levels: np.ndarray, counts: np.ndarray, starts: np.ndarray) -> None:
         """Change the greedy ``levels``, of shape (environments, dimensions), in place."""
-        replaced = explore(levels, counts, self.rate, self._own or np.random)
+        replaced = explore(levels, counts, self.rate, self._own or np.random, self.allowed)
         if not (replaced or self._held):
             return
         held, self._held = self._held, {}
         for env, (action, left) in held.items():
-            if left and not starts[env]:
+            if (
+                left
+                and not starts[env]
+                and (self.allowed is None or self.allowed[env, counts.cumsum() - counts + action].all())
+            ):
                 levels[env], self._held[env] = action, (action, left - 1)
         if self.longest > 1 and self._own is None:
             for env in replaced:

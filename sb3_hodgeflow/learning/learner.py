@@ -29,6 +29,7 @@ from sb3_hodgeflow.learning.potential import PotentialGate, QStatistics, gate_of
 from sb3_hodgeflow.learning.replay import as_transitions
 from sb3_hodgeflow.learning.settings import Settings
 from sb3_hodgeflow.learning.spaces import map_observations, to_device
+from sb3_hodgeflow.plant.masks import as_keyword
 from sb3_hodgeflow.runtime.agent import Agent
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -43,6 +44,7 @@ class Blueprint(NamedTuple):
     lr_schedule: Schedule
     policy_kwargs: dict[str, Any]
     device: th.device
+    masked: bool = False
 
     def build(self, settings: Settings) -> QPolicy:
         # RL Zoo keeps the key `normalize` for VecNormalize, so its YAML gives ours in `policy_kwargs`.
@@ -54,6 +56,7 @@ class Blueprint(NamedTuple):
         if not np.array_equal(settings.action_levels, Settings.action_levels):
             given["action_levels"] = settings.action_levels
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **given)
+        policy.masked |= self.masked
         return policy.to(self.device)
 
 
@@ -122,14 +125,17 @@ class Learner:
         """One update, with autograd. ``fused/update.py`` computes the same."""
         policy, actions, settings = self.policy, self.policy.actions, self.settings
 
-        # The TD error: δ = r + γ (1 − terminated) Q_target(s′, best action) − Q(s, a).
+        # The TD error: δ = r + γ (1 − terminated) Q_target(s′, best allowed action) − Q(s, a).
         outputs = policy.q_net(batch.observations)
         q_values = value_of(outputs, batch.actions, actions)
         with th.no_grad():
             target = policy.q_net_target(batch.next_observations)
-            best = best_levels(policy.q_net(batch.next_observations) if settings.double_q else target, actions)
+            chooser = policy.q_net(batch.next_observations) if settings.double_q else target
+            best = best_levels(chooser, actions, batch.forbidden)
             ahead = batch.discounts * (1 - batch.terminated) * value_of(target, best, actions)
             td_error = batch.rewards + ahead - q_values
+            if batch.forbidden is not None:  # Where the mask of s′ is not known, there is no target.
+                td_error *= ~batch.forbidden.all(dim=1)
         steps.require_finite("TD error", td_error)
 
         # Clip it. Then fit the potential to it, and gate its integrable part in.
@@ -230,10 +236,13 @@ class Learner:
         settings = self.settings
         if (experience := self.experience(replay, normalizer)) is not None:
             return experience.sample(settings.batch_size, settings.gamma, settings.n_steps)
-        batch = as_transitions(replay.sample(settings.batch_size, env=normalizer), settings.gamma)
+        if getattr(replay, "forbidden", None) is None:
+            batch = as_transitions(replay.sample(settings.batch_size, env=normalizer), settings.gamma)
+        else:  # SB3's samples have no place for masks.
+            batch = replay.sample_arrays(settings.batch_size, normalizer)
         if self._path is None:
             return batch
-        batch = Transitions(*(map_observations(np.asarray, part) for part in batch))
+        batch = batch.map(partial(map_observations, np.asarray))
         seen, size = self.policy.inputs.observations, len(batch.rewards)
         return batch._replace(
             observations=seen.encode(seen.flatten(batch.observations, size)),
@@ -245,16 +254,19 @@ class Learner:
         actions, device = self.policy.actions, self.policy.device
         taken = th.as_tensor(batch.actions).cpu().numpy().reshape(len(batch.rewards), -1)
         actions.encode(taken)  # Refuses an action outside its space.
-        fields = batch._replace(actions=actions.nearest(taken))
-        return Transitions(*(to_device(part, device) for part in fields))
+        return batch._replace(actions=actions.nearest(taken)).map(partial(to_device, device=device))
 
     # Acting
 
-    def predict(self, observation: Any, state: State, episode_start: np.ndarray | None) -> tuple[np.ndarray, State]:
+    def predict(
+        self, observation: Any, state: State, episode_start: np.ndarray | None, action_masks: Any = None
+    ) -> tuple[np.ndarray, State]:
         """The greedy actions, as ``policy.predict`` gives them."""
         if self._path is not None and self._path.can_act(self.policy):
-            return self.policy.predict_with(self._path.network.__call__, observation, state, episode_start)
-        return self.policy.predict(observation, state, episode_start, deterministic=True)
+            return self.policy.predict_with(
+                self._path.network.__call__, observation, state, episode_start, action_masks
+            )
+        return self.policy.predict(observation, state, episode_start, deterministic=True, **as_keyword(action_masks))
 
     @_or_with_autograd
     def act(
@@ -269,15 +281,21 @@ class Learner:
             state = state or (np.zeros((1, len(starts), policy.inputs.state_width)),)
             if remembers and True in starts.tolist():
                 state[0][0, starts, 0] = 0.0
-            levels = path.act(state[0], observations, step)
+            levels = path.act(state[0], observations, exploration.allowed, step)
         else:
-            greedy, state = self.predict(observations, state, starts)
+            greedy, state = self.predict(observations, state, starts, self._allowed(exploration, len(starts)))
             levels = choices.nearest(greedy)
         exploration.apply(levels, choices.levels, starts)
         actions = choices.decode(levels)
         if remembers:
             policy.inputs.remember(state[0][0], actions)  # type: ignore[index]
         return actions, state
+
+    def _allowed(self, exploration: Exploration, n_envs: int) -> np.ndarray | None:
+        """A policy that was trained with masks may go on in an environment that forbids nothing."""
+        if exploration.allowed is None and self.policy.masked:
+            return np.ones((n_envs, self.policy.actions.n_outputs), bool)
+        return exploration.allowed
 
     def state_after(self, replay: Any, normalizer: VecNormalize | None, starts: np.ndarray) -> State:
         """The memory of the episodes in progress, as if this learner had played them."""

@@ -27,8 +27,10 @@ def checked(q_values: th.Tensor) -> th.Tensor:
     return q_values
 
 
-def best_levels(q_values: th.Tensor, actions: Actions) -> th.Tensor:
-    """Each dimension's best level: (n, outputs) to (n, dimensions)."""
+def best_levels(q_values: th.Tensor, actions: Actions, forbidden: th.Tensor | None = None) -> th.Tensor:
+    """Each dimension's best level that is not forbidden: (n, outputs) to (n, dimensions)."""
+    if forbidden is not None:
+        q_values = q_values.masked_fill(forbidden, -th.inf)
     return q_values[:, th.as_tensor(actions.outputs, device=q_values.device)].argmax(dim=2)
 
 

@@ -19,7 +19,13 @@ from sb3_hodgeflow.learning.extractors import MultiInputExtractor, SmallCNN
 from sb3_hodgeflow.learning.networks import QNetwork
 from sb3_hodgeflow.learning.optimization import make_optimizer
 from sb3_hodgeflow.learning.scaling import Scaling
-from sb3_hodgeflow.learning.spaces import checked_for_predict, describe_actions, describe_observations, has_images
+from sb3_hodgeflow.learning.spaces import (
+    checked_for_predict,
+    describe_actions,
+    describe_observations,
+    has_images,
+    to_device,
+)
 from sb3_hodgeflow.runtime.memory import MAX_WINDOW, Inputs, Memory
 
 #: What ``predict`` hands on from one step to the next.
@@ -68,6 +74,7 @@ class QPolicy(DQNPolicy):
     :param layer_norm: a LayerNorm before each hidden activation
     :param memory: like ``normalize`` and ``action_levels``, as in ``HFPS``, which passes them on
     :param ignored: columns of the flattened observation that the networks do not read
+    :param masked: whether ``predict`` needs action masks. The model sets it
     """
 
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
@@ -91,7 +98,9 @@ class QPolicy(DQNPolicy):
         normalize: bool = False,
         action_levels: Any = 7,
         ignored: Sequence[int] = (),
+        masked: bool = False,
     ) -> None:
+        self.masked = masked
         self.memory, self.normalize = as_memory(memory), bool(check_choice("normalize", normalize, (False, True)))
         self.layer_norm = bool(check_choice("layer_norm", layer_norm, (False, True)))
         self.actions, self.action_levels = describe_actions(action_space, action_levels), action_levels
@@ -167,30 +176,38 @@ class QPolicy(DQNPolicy):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Return the greedy actions, and the state to pass with the next observations."""
         if self.encodes:
-            return self.predict_with(self.scores, observation, state, episode_start)
-        return super().predict(observation, state, episode_start, deterministic)
+            return self.predict_with(self.scores, observation, state, episode_start, action_masks)
+        if action_masks is None and not self.masked:
+            return super().predict(observation, state, episode_start, deterministic)
+        tensors, batched = self.obs_to_tensor(observation)
+        scores = self.scores(tensors)
+        actions = self.actions.decode(self.actions.best(scores, self.actions.allowed(action_masks, len(scores), True)))
+        return (actions if batched else actions.squeeze(0)), state
 
-    def scores(self, inputs: np.ndarray) -> np.ndarray:
+    def scores(self, inputs: Any) -> np.ndarray:
         """The Q-values of what the networks read."""
         self.set_training_mode(False)
         with th.no_grad():
-            return self.q_net(th.as_tensor(inputs, device=self.device)).cpu().numpy()
+            return self.q_net(to_device(inputs, self.device)).cpu().numpy()
 
     def predict_with(
-        self, network: Callable[..., np.ndarray], observation: Any, state: Any, episode_start: Any
+        self, network: Callable[..., np.ndarray], observation: Any, state: Any, episode_start: Any, action_masks: Any
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         inputs = self.inputs
         rows, batched = inputs.observations.check(observation)
+        allowed = self.actions.allowed(action_masks, len(rows), self.masked)
         if self.memory:
             before = starting_state([(1, len(rows), inputs.state_width)], state, episode_start)[0][0]
             after = inputs.advance(before.astype(np.float64), rows)
-            actions = self.actions.decode(self.actions.best(network(inputs.of_state(after))))
+            actions = self.actions.decode(self.actions.best(network(inputs.of_state(after)), allowed))
             state = self.remember((after[None],), actions)
         else:
-            actions = self.actions.decode(self.actions.best(network(inputs.scale(inputs.observations.encode(rows)))))
+            scores = network(inputs.scale(inputs.observations.encode(rows)))
+            actions = self.actions.decode(self.actions.best(scores, allowed))
         return (actions if batched else actions.squeeze(0)), state
 
     def remember(self, state: Any, actions: np.ndarray) -> Any:
@@ -225,7 +242,8 @@ class QPolicy(DQNPolicy):
         return super().obs_to_tensor(checked_for_predict(observation, self.device))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        own = ("dueling", "layer_norm", "memory", "normalize", "action_levels", "ignored")
+        own: tuple[str, ...] = ("dueling", "layer_norm", "memory", "normalize", "action_levels", "ignored")
+        own += ("masked",) * self.masked
         return {**super()._get_constructor_parameters(), **{name: getattr(self, name) for name in own}}
 
 

@@ -11,7 +11,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_hodgeflow.learning.buffers import BUFFER_FORMAT, TransitionBuffer, Transitions
-from sb3_hodgeflow.learning.spaces import layout, map_observations
+from sb3_hodgeflow.learning.spaces import describe_actions, layout, map_observations
 
 
 def as_transitions(samples: Any, gamma: float) -> Transitions:
@@ -110,5 +110,11 @@ def _check_whole(loaded: ReplayBuffer, own: TransitionBuffer) -> None:
         shape = map_observations(np.shape, getattr(loaded, name, None))
         if shape != (expected := map_observations(lambda part: rows + part.shape[2:], ours)):
             raise ValueError(f"The replay buffer is damaged: its {name} have shape {shape}, not {expected}")
+    if (forbidden := getattr(loaded, "forbidden", None)) is not None:
+        expected = (*rows, describe_actions(own.action_space).n_outputs)
+        if np.shape(forbidden) != expected:
+            raise ValueError(
+                f"The replay buffer is damaged: its masks have shape {np.shape(forbidden)}, not {expected}"
+            )
     if not 0 <= loaded.pos < loaded.buffer_size:
         raise ValueError(f"The replay buffer is damaged: pos is {loaded.pos}, and it has {loaded.buffer_size} rows")

@@ -5,6 +5,7 @@ weights depend on the state alone, so what follows from a state and an action is
 """
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 
@@ -36,8 +37,8 @@ def minibatches(
         if pool is None or size < n_cells:
             chunks = np.array_split(np.sort(rng.permutation(n_cells)[:size]), size // _CHUNK + 1)
             parts = zip(*(experience.read(cells, gamma, n_steps) for cells in chunks), strict=True)
-            pool = Transitions(*map(np.concatenate, parts))
+            pool = Transitions(*(None if part[0] is None else np.concatenate(part) for part in parts))
             weights = sparseness(pool.observations[:, experience.inputs.numeric], rng)
             weights += 0.1 * weights.mean() or 1.0
         for rows in rng.choice(size, (4 * size // batch_size + 1, batch_size), p=weights / weights.sum()):
-            yield Transitions(*(part.take(rows, axis=0) for part in pool))
+            yield pool.map(itemgetter(rows))

@@ -8,9 +8,18 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 
+from sb3_hodgeflow.plant.masks import as_keyword, maskable_actions
+
 
 class _Predictor(Protocol):
     def predict(self, observation: Any, state: Any, episode_start: np.ndarray, deterministic: bool) -> Any: ...
+
+
+def _takes(function: Callable[..., Any], name: str) -> bool:
+    try:
+        return name in inspect.signature(function).parameters
+    except (TypeError, ValueError):  # Compiled functions may have no signature.
+        return False
 
 
 class Controller:
@@ -20,10 +29,7 @@ class Controller:
         self._act = act
         #: How many of its actions lay outside the bounds while it was played.
         self.clipped = 0
-        try:
-            self._takes_applied = "applied" in inspect.signature(act).parameters
-        except (TypeError, ValueError):  # Compiled functions may have no signature.
-            self._takes_applied = False
+        self._takes_applied, self._takes_masks = _takes(act, "applied"), _takes(act, "action_masks")
 
     def reset(self) -> None:
         # The method of an object, such as `pid.update`, is reset through that object.
@@ -31,11 +37,12 @@ class Controller:
         if callable(reset):
             reset()
 
-    def __call__(self, observation: Any, applied: Any = None) -> Any:
-        """``applied`` is what replaced the last action, if anything did. A controller that takes it is told."""
+    def __call__(self, observation: Any, applied: Any = None, action_masks: Any = None) -> Any:
+        """``applied`` is what replaced the last action, if anything did. A controller is given what it takes."""
+        told = as_keyword(action_masks if self._takes_masks else None)
         if applied is not None and self._takes_applied:
-            return self._act(observation, applied=applied)
-        return self._act(observation)
+            told["applied"] = applied
+        return self._act(observation, **told)
 
 
 class Predicting:
@@ -46,25 +53,26 @@ class Predicting:
     """
 
     def __init__(self, model: _Predictor, greedy: bool = True, normalised: bool = False) -> None:
-        self._model, self._greedy = model, greedy
+        self._model, self._greedy, self._takes_masks = model, greedy, _takes(model.predict, "action_masks")
         self._statistics = None if normalised else getattr(model, "get_vec_normalize_env", lambda: None)()
         self.reset()
 
     def reset(self) -> None:
         self._state, self._is_first = None, True
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, action_masks: Any = None) -> Any:
         if self._statistics is not None:
             observation = self._statistics.normalize_obs(observation)
+        starts, masks = np.array([self._is_first]), as_keyword(action_masks if self._takes_masks else None)
         action, self._state = self._model.predict(
-            observation, state=self._state, episode_start=np.array([self._is_first]), deterministic=self._greedy
+            observation, state=self._state, episode_start=starts, deterministic=self._greedy, **masks
         )
         self._is_first = False
         return action
 
 
 class RandomActions:
-    """Uniform over an action space. Without a seed, each episode draws one from NumPy's global generator."""
+    """Uniform over the allowed actions. Without a seed, each episode draws one from NumPy's global generator."""
 
     def __init__(self, space: gym.Space, seed: int | None = None) -> None:
         self._space, self._seed = copy.deepcopy(space), seed  # Seeding the plant's own would change its stream.
@@ -74,8 +82,12 @@ class RandomActions:
         if self._seed is None:
             self._space.seed(int(np.random.randint(2**31)))
 
-    def __call__(self, observation: Any) -> Any:
-        return self._space.sample()
+    def __call__(self, observation: Any, action_masks: Any = None) -> Any:
+        if action_masks is None:
+            return self._space.sample()
+        actions = maskable_actions(self._space)
+        scores = self._space.np_random.random((1, actions.n_outputs))
+        return actions.decode(actions.best(scores, actions.allowed(action_masks, 1)))[0]
 
 
 def as_controller(controller: Any) -> Controller:

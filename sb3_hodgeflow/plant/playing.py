@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_hodgeflow.plant.controllers import as_controller
+from sb3_hodgeflow.plant.masks import maskable_actions, masks_method
 from sb3_hodgeflow.plant.signals import Layout
 from sb3_hodgeflow.plant.steps import Steps
 
@@ -35,20 +36,26 @@ def episode(
 
     An action outside a ``Box`` is clipped, and counted in the ``clipped`` of an ``as_controller(...)``. Whenever the
     action that is applied is not the controller's own, a controller that takes ``applied=`` is told on its next call.
+    One that takes ``action_masks=`` is given the environment's, and an override never makes an action a forbidden one.
     """
     act, layout = as_controller(controller), Layout(env.action_space, "action")
+    masks_now = masks_method(env)
+    choices: Any = masks_now and maskable_actions(env.action_space)
     first = env.reset(seed=seed)[0]
     act.reset()
 
     def moves() -> Iterator[Move]:
         observation, applied, last = first, None, False
         while not last:
-            wanted = _checked(act(observation, applied), layout)
+            allowed = masks_now and choices.allowed(masks_now(), 1)
+            wanted = _checked(act(observation, applied, None if allowed is None else allowed[0]), layout)
             action = wanted.clip(layout.low, layout.high)
             if (action != wanted).any() and not np.allclose(action, wanted, atol=0):
                 act.clipped += 1
             if override is not None:
                 action = override(action).clip(layout.low, layout.high)
+                if allowed is not None:
+                    action = np.where(choices.nearest_allowed(action[None], allowed)[0] == action, action, wanted)
             applied = _in_space(action, layout) if (action != wanted).any() else None
             observation, reward, terminated, truncated, _ = env.step(_in_space(action, layout))
             last = bool(terminated or truncated)

@@ -52,6 +52,12 @@ class Stress(NamedTuple):
     load: float = 0.0
 
 
+def _possible(rows: np.ndarray, actions: Actions, exploration: Exploration) -> np.ndarray:
+    """The nearest actions that the space and the masks allow."""
+    rows = actions.fit(rows) if exploration.allowed is None else actions.nearest_allowed(rows, exploration.allowed)
+    return rows.astype(actions.dtype).reshape(-1, *actions.shape)
+
+
 class AgentPlayer:
     """Plays an agent without exploration."""
 
@@ -76,14 +82,16 @@ class AgentPlayer:
         agent, acted = self._agent, self._agent.acted
         if True in starts.tolist():
             self._states[starts] = 0.0
-        actions = agent.step(self._states, agent.seen.flatten(observations, len(starts)), self._applied)
+        actions = agent.step(
+            self._states, agent.seen.flatten(observations, len(starts)), self._applied, exploration.allowed
+        )
         self._applied = None
         if self._dither is None and self._stress is None:
             return actions
         rows = actions.reshape(len(starts), -1).astype(np.float64)
         rows = rows if self._stress is None else self._mistuning(rows) + self._load
         rows = rows if self._dither is None else self._dither(rows)
-        return acted.fit(rows).astype(acted.dtype).reshape(actions.shape)
+        return _possible(rows, acted, exploration)
 
     def overridden(self, actions: np.ndarray) -> None:
         """The agent keeps to ``max_move`` by itself, so only what was added to its action has been cut."""
@@ -110,9 +118,10 @@ class ControllerPlayer:
                 controller.reset()
             observation = map_observations(lambda part, env=env: part[env].copy(), observations)
             applied = None if self._applied is None or starts[env] else self._applied[env]
-            wanted.append(actions.check(controller(observation, applied)))
+            mask = None if exploration.allowed is None else exploration.allowed[env].copy()
+            wanted.append(actions.check(controller(observation, applied, mask)))
         self._applied = None
-        return actions.fit(self._dither(np.concatenate(wanted))).astype(actions.dtype).reshape(-1, *actions.shape)
+        return _possible(self._dither(np.concatenate(wanted)), actions, exploration)
 
     def overridden(self, actions: np.ndarray) -> None:
         self._applied = actions  # type: ignore[assignment]

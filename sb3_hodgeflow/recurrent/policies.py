@@ -89,7 +89,7 @@ class MlpLstmPolicy(QPolicy):
             return state
         return *state[:2], (actions.reshape(1, -1, 1) - self.action_space.start + 1).astype(np.float32)
 
-    def predict(
+    def predict(  # type: ignore[override]
         self,
         observation: np.ndarray | dict[str, np.ndarray],
         state: tuple[np.ndarray, ...] | None = None,

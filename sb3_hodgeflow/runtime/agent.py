@@ -28,6 +28,7 @@ class Agent:
     :param max_move: for each dimension, the most that the action may change in a step
     :param observations: for an agent of moves, the observation before it is extended. The default is a flat one
     :param plant: the names, ranges and wrappers that controllers and exports put around :meth:`step`
+    :param masked: whether it was trained with action masks. Its controllers then need one with each observation
     """
 
     inputs: Inputs
@@ -37,6 +38,7 @@ class Agent:
     max_move: np.ndarray | None = None
     observations: Observations | None = None
     plant: Plant | None = None
+    masked: bool = False
 
     @property
     def state_width(self) -> int:
@@ -72,21 +74,26 @@ class Agent:
             return self.acted.fit(np.tile(self.acted.middle, (len(rows), 1)))
         return self.acted.fit(rows.dot(self.start[:, :-1].T) + self.start[:, -1])
 
-    def step(self, states: np.ndarray, rows: np.ndarray, applied: np.ndarray | None = None) -> np.ndarray:
+    def step(
+        self, states: np.ndarray, rows: np.ndarray, applied: np.ndarray | None = None, allowed: np.ndarray | None = None
+    ) -> np.ndarray:
         """The actions for a batch of flattened observations, of shape (n, *shape of an action).
 
         :param states: float64 of shape (n, state_width), which is changed in place. A row of zeros starts an episode
         :param applied: the actions that the plants really took last, with NaN in the rows where that is not known.
             At the start of an episode, the agent takes the plant to have been at rest under that action
+        :param allowed: the action masks, as ``acted.allowed`` gives them
         """
         if len(rows) == 1 and states[0, 0]:  # NumPy takes half the time on vectors.
-            actions = self._step(states[0], rows[0], applied, None)
+            actions = self._step(states[0], rows[0], applied, None if allowed is None else allowed[0], None)
         else:
             starting = states[:, 0] == 0
-            actions = self._step(states, rows, applied, starting if starting.any() else None)
+            actions = self._step(states, rows, applied, allowed, starting if starting.any() else None)
         return actions.astype(self.acted.dtype).reshape(len(rows), *self.acted.shape)
 
-    def _step(self, states: np.ndarray, rows: np.ndarray, applied: Any, starting: np.ndarray | None) -> np.ndarray:
+    def _step(
+        self, states: np.ndarray, rows: np.ndarray, applied: Any, allowed: Any, starting: np.ndarray | None
+    ) -> np.ndarray:
         """:param starting: which rows start an episode, if any do. Otherwise the arrays need no axis for the batch"""
         inputs, moves, acted = self.inputs, self.moves, self.acted
         features, last = states[..., 1 : 1 + inputs.width], states[..., 1 + inputs.width :]
@@ -110,7 +117,7 @@ class Agent:
             if moves is None and (taking_over := starting & told).any():
                 features[taking_over] = inputs.at_rest(rows, last)[taking_over, 1 : 1 + inputs.width]
 
-        chosen = self._choose(inputs.scale(features))
+        chosen = self._choose(inputs.scale(features), allowed)
         wanted = chosen if moves is None else last + moves.move(chosen)
         share: Any = 1.0
         if self.eases_in and np.count_nonzero(states[..., 0] < 1):
@@ -126,11 +133,13 @@ class Agent:
         states[..., 0], states[..., 1 : 1 + inputs.width], states[..., 1 + inputs.width :] = share, features, actions
         return actions
 
-    def _choose(self, scaled: np.ndarray) -> np.ndarray:
+    def _choose(self, scaled: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         """The value of each dimension's level."""
         outputs, choices = self.network(scaled), self.inputs.actions
         if not math.isfinite(np.add.reduce(outputs, None)):
             raise ValueError(DAMAGED)
         if self.moves is not None and self.moves.direct:
             return np.minimum(np.maximum(outputs.astype(np.float64), -1.0), 1.0)
+        if allowed is not None:
+            outputs = np.where(allowed, outputs, -np.inf)
         return choices.values.take(outputs.take(choices.outputs, axis=-1).argmax(axis=-1) + choices.row_starts)

@@ -26,14 +26,15 @@ class GuardedController(ABC):
         self.outside: tuple[str, ...] = ()
 
     @abstractmethod
-    def act(self, row: np.ndarray, applied: np.ndarray | None) -> Any:
+    def act(self, row: np.ndarray, applied: np.ndarray | None, action_masks: Any) -> Any:
         """The agent's action, for a sound observation and applied action, both flattened and in its own units."""
 
-    def __call__(self, observation: Any, applied: Any = None) -> Any:
+    def __call__(self, observation: Any, applied: Any = None, action_masks: Any = None) -> Any:
         """The action for one observation. A call that raises leaves the memory as it was.
 
         :param observation: as the plant gave it in training, or a dictionary of readings by name
         :param applied: the action that the plant really has now, if that may not be the last one that we gave
+        :param action_masks: for each discrete action, whether it is allowed now
         :raises BadReading: if a value is not finite or is absurd
         """
         row, plant = self._row(observation), self.plant
@@ -41,7 +42,7 @@ class GuardedController(ABC):
             applied = None if applied is None else np.asarray(applied, np.float64).ravel()
             if not (np.isfinite(row).all() and (applied is None or np.isfinite(applied).all())):
                 raise BadReading(f"The observation {observation} or the applied action {applied} is not finite")
-            return self.act(row, applied)
+            return self.act(row, applied, action_masks)
         outside = plant.readings.outside(row)
         if applied is not None:
             given = plant.actions.by_name(applied) if plant.actions.are_named_in(applied) else applied
@@ -50,7 +51,7 @@ class GuardedController(ABC):
                 raise ValueError(f"applied must have the action's shape, with {len(plant.actions.names)} value(s)")
             outside += plant.actions.outside(applied)
             applied = applied if plant.outlet is None else plant.outlet.to_agent(applied)
-        action = self.act(row if plant.normalizer is None else plant.normalizer(row), applied)
+        action = self.act(row if plant.normalizer is None else plant.normalizer(row), applied, action_masks)
         self.outside = outside
         return action if plant.outlet is None else plant.outlet.to_plant(action)
 
@@ -80,5 +81,7 @@ class NumpyController(GuardedController):
         super().reset()
         self.state = np.zeros((1, self.agent.state_width))
 
-    def act(self, row: np.ndarray, applied: np.ndarray | None) -> Any:
-        return self.agent.step(self.state, row[None], None if applied is None else self.agent.acted.check(applied))[0]
+    def act(self, row: np.ndarray, applied: np.ndarray | None, action_masks: Any) -> Any:
+        agent = self.agent
+        applied = None if applied is None else agent.acted.check(applied)
+        return agent.step(self.state, row[None], applied, agent.acted.allowed(action_masks, 1, agent.masked))[0]

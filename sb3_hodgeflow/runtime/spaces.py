@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 
 DAMAGED = "The Q-value is not finite (NaN or infinity): the weights are damaged"
+NO_MASK = (
+    "This agent was trained with action masks, and without one it could choose a forbidden action. Pass "
+    "action_masks=env.action_masks(). To evaluate it, use sb3-contrib's MaskableEvalCallback or evaluate_policy"
+)
 
 
 class Columns:
@@ -150,9 +154,37 @@ class Actions(Columns):
             return np.where(rounded_past, self.fit(back), rows)
         return rows
 
-    def best(self, scores: np.ndarray) -> np.ndarray:
-        """Each dimension's level with the highest score: (n, outputs) to (n, dimensions)."""
-        scores = scores[:, self.outputs]
+    def allowed(self, masks: Any, n: int, required: bool = False) -> Any:
+        """``n`` action masks from outside, as booleans of shape (n, outputs), or ``None`` if none is given."""
+        if masks is None:
+            if required:
+                raise ValueError(NO_MASK)
+            return None
+        if self.continuous:
+            raise ValueError("action_masks needs discrete actions, and this agent's are continuous")
+        try:
+            given = np.asarray(masks)
+        except ValueError:  # Its parts have different lengths.
+            given = np.zeros(0)
+        if given.size != n * self.n_outputs or (n > 1 and len(given) != n):
+            raise ValueError(
+                f"An action mask is one flat array of {self.n_outputs} booleans: one for each action, dimension after "
+                f"dimension. For {n} observation(s), got {masks!r}"
+            )
+        allowed = given.astype(bool).reshape(n, -1)
+        if given.dtype != bool and not np.array_equal(allowed.ravel(), given.ravel()):
+            raise ValueError(f"An action mask holds True and False, or 1 and 0, got {masks!r}")
+        if not np.logical_or.reduceat(allowed, self.offsets, axis=1).all():
+            raise ValueError(f"An action mask must allow at least one action in each dimension, got {masks!r}")
+        return allowed
+
+    def nearest_allowed(self, rows: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """The allowed discrete actions that are nearest to ``rows``, of shape (n, dimensions)."""
+        return self.low + self.best(-np.abs(rows[:, self.source] - self.symbol), allowed)
+
+    def best(self, scores: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
+        """Each dimension's allowed level with the highest score: (n, outputs) to (n, dimensions)."""
+        scores = (scores if allowed is None else np.where(allowed, scores, -np.inf))[:, self.outputs]
         if not math.isfinite(scores.max(axis=2).sum()):  # Minus infinity may mask a level.
             raise ValueError(DAMAGED)
         return scores.argmax(axis=2)

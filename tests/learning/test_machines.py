@@ -65,7 +65,7 @@ def test_no_float64_goes_to_a_gpu():
     batch = model.learner.sample(model.replay_buffer)
     model.policy.to(gpu)
     model.replay_buffer.device = gpu
-    tensors = [*model.replay_buffer.sample(4), *model.learner.as_tensors(batch)]
+    tensors = [*model.replay_buffer.sample(4), *model.learner.as_tensors(batch)[:-1]]
     tensors.append(model.policy.obs_to_tensor(np.zeros(3))[0])
     recurrent = make("R2D2", Noise(wide)).learn(12)
     recurrent.policy.to(gpu)

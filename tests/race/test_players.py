@@ -3,6 +3,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_hodgeflow.learning.buffers import TransitionBuffer
+from sb3_hodgeflow.learning.exploration import Exploration
 from sb3_hodgeflow.learning.spaces import describe_observations
 from sb3_hodgeflow.race.players import AgentPlayer, Stress
 from sb3_hodgeflow.runtime import Agent, Memory, Moves, Network
@@ -17,7 +18,7 @@ def played(stress, readings):
     agent = Agent(moves.inputs(describe_observations(SEEN), Memory()), network, moves)
     player = AgentPlayer(agent, stress=stress)
     player.take_over(TransitionBuffer(9, SEEN, ACTED, "cpu"), None, np.array([True]))
-    return [player.act(np.array([[x]]), np.array([not i]), None, 0).item() for i, x in enumerate(readings)]
+    return [player.act(np.array([[x]]), np.array([not i]), Exploration(), 0).item() for i, x in enumerate(readings)]
 
 
 @pytest.mark.parametrize(

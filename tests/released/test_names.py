@@ -54,7 +54,11 @@ METHODS = {
 NAMES = {
     **ALGORITHMS,
     **{f"{algorithm}.{method}": given for algorithm in ALGORITHMS for method, given in METHODS.items()},
-    **{f"{algorithm}.{name}": "" for algorithm in ("HFPS", "AutoHFPS") for name in ("uses_fused", "q_net")},
+    **{
+        f"{algorithm}.{name}": ""
+        for algorithm in ("HFPS", "AutoHFPS")
+        for name in ("uses_fused", "uses_masks", "q_net")
+    },
     **{f"{algorithm}.pretrain": f"log * {FROM_A_LOG}" for algorithm in ("HFPS", "AutoHFPS")},
     "AutoHFPS.from_log": f"log * seed objective {FROM_A_LOG}",
     **{f"AutoHFPS.{name}": "" for name in ("choices", "objective", "winner", "reasons")},

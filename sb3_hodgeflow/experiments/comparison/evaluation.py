@@ -23,6 +23,7 @@ from sb3_hodgeflow.experiments.comparison.plan import Config
 from sb3_hodgeflow.experiments.comparison.store import evaluation_steps
 from sb3_hodgeflow.plant import playing
 from sb3_hodgeflow.plant.controllers import RandomActions
+from sb3_hodgeflow.plant.masks import as_keyword, maskable_actions
 
 # Episodes run side by side, because one call of predict() costs more than a step of most small environments.
 _BATCH = 10
@@ -107,9 +108,11 @@ class CurveRecorder(BaseCallback):
                 sync_envs_normalization(self.training_env, env)
             observations: Any = env.reset()
             state, starts = None, np.ones(count, dtype=bool)
+            masked = getattr(self.model, "uses_masks", False)
             while not all(episode.over for episode in episodes):
+                masks = as_keyword([episode.mask() for episode in episodes] if masked else None)
                 actions, state = self.model.predict(
-                    observations, state=state, episode_start=starts, deterministic=manager.deterministic_eval
+                    observations, state=state, episode_start=starts, deterministic=manager.deterministic_eval, **masks
                 )
                 observations, _, starts, _ = env.step(actions)
         finally:
@@ -131,6 +134,12 @@ class Episode(gym.Wrapper):
     def total_reward(self) -> float:
         """The environment's own rewards: the Zoo puts its Monitor inside any wrapper that changes them."""
         return float(sum(unwrap_wrapper(self.env, Monitor).rewards))  # type: ignore[union-attr]
+
+    def mask(self) -> Any:
+        """The environment's action mask. Once the episode is over, any action will do."""
+        if self.over:
+            return np.ones(maskable_actions(self.action_space).n_outputs, bool)
+        return np.ravel(self.get_wrapper_attr("action_masks")())
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if not self.over:

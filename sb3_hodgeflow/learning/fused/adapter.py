@@ -84,15 +84,16 @@ class FusedPath:
 
         self._numbers, self._results = np.zeros(r.N_NUMBERS), np.zeros((LONGEST_CALL, 9))
         self._batch_size = self._n_envs = 0
+        self._masking = False  # Whether the batch for acting may hold masks.
         self._states: np.ndarray | None = None
         self._settings: Settings | None = None
         self._lent: list[Any] = []  # The buffer's arrays, kept alive while `_replay` holds their addresses.
         self._replay: r.Replay | None = None
-        self._sampled: tuple[Any, Any] = None, None  # What `_replay` was last found to fit.
+        self._sampled: tuple[Any, ...] = ()  # What `_replay` was last found to fit.
 
     def distrust(self) -> None:
         """Look for changes again, in the policy and in the buffer."""
-        self.trusted, self._sampled = False, (None, None)
+        self.trusted, self._sampled = False, ()
 
     def can_act(self, policy: Any) -> bool:
         """Whether the Q-network still is a view of these arrays, and does nothing but what they do."""
@@ -112,7 +113,7 @@ class FusedPath:
             self._watches[2].unchanged() and self._adams[1].unchanged(policy.potential_optimizer)
         )
 
-    def act(self, states: np.ndarray, observations: Any, step: int) -> np.ndarray:
+    def act(self, states: np.ndarray, observations: Any, allowed: np.ndarray | None, step: int) -> np.ndarray:
         """Move ``states`` on to the observations, in place. The greedy levels are valid until the next call.
 
         :param states: of shape (1, environments, width)
@@ -124,6 +125,8 @@ class FusedPath:
         else:
             seen = self._inputs.observations
             self._seen[...] = seen.flatten(observations, self._n_envs)[:, seen.kept]
+        if allowed is not None or self._masking:
+            self._acting[2].forbidden[:], self._masking = False if allowed is None else ~allowed, allowed is not None
         if status := self._act():
             _raise(status, step)
         return self._acting[2].levels
@@ -148,15 +151,17 @@ class FusedPath:
     def can_sample(self, experience: Experience) -> bool:
         """Whether :meth:`prepare` can draw its own minibatch from this buffer."""
         buffer, kept = experience.buffer, experience.summaries
-        if self.trusted and self._sampled[0] is experience and self._sampled[1] is buffer.charged:
+        sampled = experience, buffer.charged, buffer.forbidden  # Training itself may replace these.
+        if self.trusted and self._sampled and all(map(is_, sampled, self._sampled)):
             return True
-        self._sampled = None, None
+        self._sampled = ()
         if buffer.optimize_memory_usage or experience.normalizer is not None:
             return False
-        arrays = [*lending.buffer_arrays(buffer, self._inputs), kept and kept.values, buffer.buffer_size, buffer.n_envs]
+        arrays: list[Any] = [*lending.buffer_arrays(buffer, self._inputs), kept and kept.values, buffer.forbidden]
+        arrays += [buffer.buffer_size, buffer.n_envs]
         if not self._lent or not all(map(is_, arrays, self._lent)):
             self._replay, self._lent = lending.lend_buffer(buffer, self._inputs, kept and kept.values), arrays  # type: ignore[arg-type]
-        self._sampled = self._replay and experience, buffer.charged
+        self._sampled = () if self._replay is None else sampled
         return self._replay is not None
 
     def prepare(self, source: Span | Transitions, count: int, settings: Settings, step: int) -> Callable[[], None]:
@@ -183,12 +188,13 @@ class FusedPath:
             batch.levels[:] = self._inputs.actions.nearest(actions).clip(0, self._counts - 1)
             batch.values[r.REWARD], batch.values[r.DISCOUNT] = source.rewards, source.discounts
             batch.values[r.TERMINATED] = source.terminated
+            batch.forbidden[:] = False if source.forbidden is None else source.forbidden
         if settings is not self._settings:
             self._settings, self._numbers[: r.REWARD_SHIFT] = settings, self._as_numbers(settings)
         q, u, scaling = self._adams[0].group, self._adams[-1].group, self._policy.scaling
         rewards = (scaling.reward_shift(settings.gamma), scaling.reward_factor) if scaling else (0.0, 1.0)
         adams = q["lr"], *q["betas"], q["eps"], u["lr"], *u["betas"], u["eps"]
-        _CHANGING.pack_into(self._numbers, 8 * r.REWARD_SHIFT, *rewards, *span, *adams)
+        _CHANGING.pack_into(self._numbers.data, 8 * r.REWARD_SHIFT, *rewards, *span, *adams)
 
         work = self._counts, self._best, self._numbers, self._results
         kernel = _bound("update", *self._nets, self._layout, replay, batch, *work, draws)

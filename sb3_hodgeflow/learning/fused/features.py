@@ -119,6 +119,8 @@ def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.nd
         total -= numbers[r.REWARD_SHIFT] * (1 - discount * (1 - terminated))
         batch.values[r.REWARD, i] = total * numbers[r.REWARD_FACTOR]
         batch.values[r.DISCOUNT, i], batch.values[r.TERMINATED, i] = discount, terminated
+        for j in range(batch.forbidden.shape[1]):
+            batch.forbidden[i, j] = j < replay.forbidden.shape[1] and replay.forbidden[last, j]
 
         for side in range(2):
             if not _recall(replay, layout, last if side else cell, side == 1, oldest, batch.features):

@@ -103,8 +103,10 @@ def lend_buffer(buffer: TransitionBuffer, inputs: Inputs, summaries: np.ndarray 
     arrays, rows = buffer_arrays(buffer, inputs), (buffer.buffer_size, buffer.n_envs)
     widths = [int(np.prod(shape)) for shape in inputs.observations.shapes.values()]
     long = np.zeros((*rows, 0)) if summaries is None else summaries
+    masks = np.zeros((*rows, 0), bool) if buffer.forbidden is None else np.asarray(buffer.forbidden)
     expected = [*widths, *widths, len(inputs.actions.levels), 1, 1, 1, inputs.width - inputs.long]
-    for array, width in zip([*arrays, long], expected, strict=True):
+    expected.append(0 if buffer.forbidden is None else inputs.actions.n_outputs)
+    for array, width in zip([*arrays, long, masks], expected, strict=True):
         if np.shape(array)[:2] != rows or np.size(array) != rows[0] * rows[1] * width:
             raise ValueError(
                 f"The replay buffer is damaged, or belongs to another model: it has an array of shape "
@@ -113,6 +115,7 @@ def lend_buffer(buffer: TransitionBuffer, inputs: Inputs, summaries: np.ndarray 
     *parts, actions, rewards, dones, timeouts = arrays
     pairs = [*zip(parts[: len(widths)], parts[len(widths) :], strict=True), (actions, actions)]
     readable = all(array.flags.c_contiguous and array.dtype in r.TYPES for array in [*arrays, long])
+    readable &= masks.flags.c_contiguous and masks.dtype == bool
     if not readable or any(a.dtype != b.dtype for a, b in pairs) or any(a.dtype != np.float32 for a in arrays[-3:]):
         return None
     columns = [
@@ -122,15 +125,16 @@ def lend_buffer(buffer: TransitionBuffer, inputs: Inputs, summaries: np.ndarray 
     ]
     steps = rewards.reshape(-1), dones.reshape(-1), timeouts.reshape(-1), long.reshape(dones.size, long.shape[2])
     read = np.delete(np.array(columns, np.int64), list(inputs.observations.ignored), axis=0)
-    return r.Replay(read, *steps, int(buffer.n_envs))
+    return r.Replay(read, *steps, masks.reshape(dones.size, masks.shape[2]), int(buffer.n_envs))
 
 
 def no_buffer() -> r.Replay:
     empty = np.zeros(0, np.float32)
-    return r.Replay(np.zeros((0, 4), np.int64), empty, empty, empty, np.zeros((0, 0)), 1)
+    return r.Replay(np.zeros((0, 4), np.int64), empty, empty, empty, np.zeros((0, 0)), np.zeros((0, 0), bool), 1)
 
 
 def new_batch(inputs: Inputs, n: int) -> r.Batch:
     rows = _aligned(inputs.width, _stride(2 * _padded(n)))
     levels, work = np.zeros((n, len(inputs.actions.levels)), np.int64), np.zeros(max(inputs.width, inputs.block_width))
-    return r.Batch(rows, levels, np.zeros((7, n), np.float32), work, np.zeros(n, np.int64), _padded(n))
+    forbidden = np.zeros((n, inputs.actions.n_outputs), bool)
+    return r.Batch(rows, levels, np.zeros((7, n), np.float32), work, forbidden, np.zeros(n, np.int64), _padded(n))

@@ -54,6 +54,7 @@ class Replay(NamedTuple):
     dones: np.ndarray
     timeouts: np.ndarray
     summaries: np.ndarray  # float64 (cells, features of the long memory), after each step
+    forbidden: np.ndarray  # bool (cells, outputs), or without action masks (cells, 0)
     n_envs: int
 
 
@@ -62,6 +63,7 @@ class Batch(NamedTuple):
     levels: np.ndarray  # int64 (n, dimensions of the action)
     values: np.ndarray  # float32 (7, n): the rows below
     features: np.ndarray  # float64 (features,): one state before scaling
+    forbidden: np.ndarray  # bool (n, outputs): the levels that may not be chosen
     cells: np.ndarray  # int64 (n,): where in the replay each sample begins
     after: int  # the column of ``inputs`` at which s′ begins
 

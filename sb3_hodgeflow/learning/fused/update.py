@@ -20,14 +20,14 @@ def _clip(value: float, limit: float) -> float:
 
 
 @kernel
-def _greedy(outputs: np.ndarray, counts: np.ndarray, dueling: int, levels: np.ndarray) -> None:
-    """The level with the highest output, in each dimension of the action."""
+def _greedy(outputs: np.ndarray, counts: np.ndarray, dueling: int, forbidden: np.ndarray, levels: np.ndarray) -> None:
+    """The allowed level with the highest output, in each dimension of the action, or −1 if all are forbidden."""
     for i in range(len(levels)):
         start = dueling
         for d in range(len(counts)):
-            best, highest = 0, outputs[start, i]
-            for j in range(1, counts[d]):
-                if outputs[start + j, i] > highest:
+            best, highest = -1, outputs[start, i]
+            for j in range(counts[d]):
+                if (best < 0 or outputs[start + j, i] > highest) and not forbidden[i, start - dueling + j]:
                     best, highest = j, outputs[start + j, i]
             levels[i, d], start = best, start + counts[d]
 
@@ -136,9 +136,9 @@ def _update(
     n, values, online, target = len(best), batch.values, np.int64(r.WEIGHTS), np.int64(r.TARGET)
     before, after, outputs, dueling = np.int64(0), batch.after, q.values[-1], q.dueling
 
-    # δ = R + γ (1 − terminated) Q_target(s′, best action) − Q(s, a), clipped.
+    # δ = R + γ (1 − terminated) Q_target(s′, best allowed action) − Q(s, a), clipped.
     forward(q, online if numbers[r.DOUBLE_Q] else target, batch.inputs, after)
-    _greedy(outputs, counts, dueling, best)
+    _greedy(outputs, counts, dueling, batch.forbidden, best)
     if numbers[r.DOUBLE_Q]:
         forward(q, target, batch.inputs, after)
     for i in range(n):
@@ -150,6 +150,8 @@ def _update(
         td_error = values[r.TD_ERROR, i] - _q_value(outputs, i, counts, dueling, batch.levels)
         if not abs(td_error) < np.inf:
             return r.BAD_TD_ERROR
+        if best[i, 0] < 0:
+            td_error = 0.0
         clipped = values[r.TD_ERROR, i] = _clip(td_error, numbers[r.TD_CLIP])
         squares, cut = squares + clipped**2, cut + (clipped != td_error)
     results[r.TD_NORM], results[r.CLIPPED_SHARE] = math.sqrt(squares / n), cut / n
@@ -217,5 +219,5 @@ def act(
     for i in range(len(states)):
         for j in range(q.layers[-1, r.N_OUTPUTS]):
             total += outputs[j, i]
-    _greedy(outputs, counts, q.dueling, batch.levels)
+    _greedy(outputs, counts, q.dueling, batch.forbidden, batch.levels)
     return r.DONE if abs(total) < np.inf else r.BAD_Q_VALUE
