@@ -78,6 +78,7 @@ class AutoHFPS(HFPS):
     _goal: Goal | None = None
     _charge: LimitCharge | None = None
     _champion: Finalist | None = None  # The winner so far, unless that is the leading learner of levels.
+    _of_the_log: Finalist | None = None  # What conservative training gave, until it enters a race.
     _stepped: tuple[Any, Agent] | None = None  # What `predict` steps, after what it was made for.
     _race: Race | None = None
     _lookout: Lookout | None = None
@@ -350,7 +351,8 @@ class AutoHFPS(HFPS):
         self._say(*entries.enter(race, entry))
         self._follow(race)
         if race.regulation is not None:
-            race.regulation.holders = [self._champion] if self._champion else []
+            holder, self._of_the_log = self._champion or self._of_the_log, None
+            race.regulation.holders = [holder] if holder else []
             self._goal = goal = race.regulation.goal
             if goal.pairs and not self.objective.track:
                 self.objective = replace(self.objective, track=goal.objective(*columns).track)

@@ -103,14 +103,15 @@ def _learners(entry: Entry, chosen: list[dict[str, Any]]) -> list[Learner]:
 
 
 def regulation_for(entry: Entry, window: int, horizon: int, veterans: Sequence[Entrant] = ()) -> Regulation | None:
-    """``None`` for a task with no set point, no limit and no ``max_move``.
+    """``None`` for a task with no set point, no limit and no ``max_move``, unless a log's agent is to meet finals.
 
     :param veterans: the learners of moves of an earlier race, which then go on
     """
     goal, continuous = entry.goal, takes_moves(entry.blueprint)
     if goal is None or not entry.replay.size():
         return None
-    if not (continuous or goal.pairs or goal.limits_moves or goal.has_limits):
+    has_finals = goal.limits_moves or goal.has_limits or entry.knows_a_log
+    if not (continuous or goal.pairs or has_finals):
         return None
     steps = recent_steps(entry.replay, _MOST_STEPS // entry.replay.n_envs + 1).by_environment()
     spare = list({*_unread(entry)} - named_in(goal, entry.columns))
@@ -120,7 +121,7 @@ def regulation_for(entry: Entry, window: int, horizon: int, veterans: Sequence[E
         goal = replace(goal, pairs=pairs, tolerance=np.full(len(pairs), np.nan))
     elif continuous and not veterans:
         _check_moved(goal, Transitions(*steps), entry.columns)
-    if not (goal.pairs or goal.limits_moves or goal.has_limits):
+    if not (goal.pairs or has_finals):
         return None
     guests: list[Entrant] = []
     if continuous and goal.pairs:

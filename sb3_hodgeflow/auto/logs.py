@@ -1,5 +1,6 @@
 """How an ``AutoHFPS`` starts from a log: by a race on the log's simulator, or conservatively on its steps."""
 
+import copy
 import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -32,6 +33,8 @@ def learn_conservatively(model: "AutoHFPS", study: Study, effort: Effort) -> Out
     outcome = HFPS._learn_conservatively(model, study, effort)
     model._reasons = outcome.reasons
     model._choose({"n_steps": outcome.stage.n_steps, "td_clip": outcome.stage.later_td_clip})
+    if (agent := model._agent()) is not None:
+        model._of_the_log = Finalist(LevelsEntrant.kind, "learned from the log alone", copy.deepcopy(agent))
     return outcome
 
 
@@ -40,9 +43,9 @@ def learn_on(model: "AutoHFPS", plant: FittedPlant, effort: Effort, log_alone: b
 
     :param log_alone: whether the model has no environment, whose reward would take the place of the log's costs
     """
-    found = f"The objective, with what the log gave: {' '.join(str(plant.objective).splitlines())}"
-    if effort.progress_bar and not model.verbose:
-        print(printable(found), file=sys.stderr)
+    if effort.progress_bar or model.verbose:
+        found = ["The objective, with what the log gave:", *f"{plant.objective}\n{plant.fit}".splitlines()]
+        print(*map(printable, found), sep="\n  ", file=sys.stderr)
     tuned = regulators.tuned_regulators(plant)
     model.objective = replace(plant.objective, tolerance={}, prices={})  # They are in the simulator's reward.
     model._set_for_the_run(_RUN_AFTER_A_LOG)
@@ -57,4 +60,4 @@ def learn_on(model: "AutoHFPS", plant: FittedPlant, effort: Effort, log_alone: b
     model._setup_lr_schedule()
     model.objective = model._settled = plant.objective if log_alone else model.objective
     model._goal, model._charge, model._reasons = model._goal or plant.goal, None, []
-    model._adopt(winner, found, *reasons)
+    model._adopt(winner, *reasons)

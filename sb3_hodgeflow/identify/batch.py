@@ -44,12 +44,14 @@ class Rollout(NamedTuple):
     """Each array starts with the axes (members, episodes, steps). ``observations`` has one step more.
 
     :param alive: the chance that the episode has not ended before the step
+    :param trips: the chance that the step is the first to terminate. Where that is only charged for, ``alive`` stays 1
     """
 
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
     alive: np.ndarray
+    trips: np.ndarray
 
     @property
     def returns(self) -> np.ndarray:
@@ -91,18 +93,22 @@ class FittedPlant:
         objective = self.goal.objective(self.log.observation_columns, self.log.action_columns)
         return objective if self.tape.rewards is None else replace(objective, tolerance={})
 
+    @property
+    def has_prices(self) -> bool:
+        return bool(self.goal.reading_prices.any() or self.goal.action_prices.any())
+
     @cached_property
     def fit(self) -> summary.Fit:
-        causes = np.concatenate((self.tape.valves, self.roles.disturbances))
-        scenes = self.at_rest(len(causes), summary.N_STEPS)
-        sizes = 0.02 * self.tape.scale[causes]
-        scenes.trace[np.arange(len(causes)), self._past :, causes] += sizes[:, None]
+        causes, judged = np.concatenate((self.tape.valves, self.roles.disturbances)), self.roles.judged
+        stepped, sizes = np.tile(causes, len(summary.STEPS)), np.outer(summary.STEPS, self.tape.scale[causes]).ravel()
+        scenes = self.at_rest(len(stepped), summary.N_STEPS)
+        scenes.trace[np.arange(len(stepped)), self._past :, stepped] += sizes[:, None]
         episodes = self.start(scenes)
         for _ in range(scenes.n_steps):
             episodes.advance(scenes.trace[:, -1, self.tape.width :])
-        readings = episodes.trace[:, :, self._past :, self.roles.judged]
-        responses = (readings - readings[:, :, :1]) / sizes[:, None, None]
-        return summary.summarise(self.log, self.tape, self.roles.judged, causes, responses, self.ensemble)
+        readings = episodes.trace[:, :, self._past :, judged]
+        responses = np.split((readings - readings[:, :, :1]) / sizes[:, None, None], len(summary.STEPS), axis=1)
+        return summary.summarise(self.log, self.tape, judged, causes, responses, self.ensemble)
 
     @cached_property
     def episode_steps(self) -> int:
@@ -255,10 +261,10 @@ class FittedPlant:
             after = trace[i, :, self._past + 1 :, :width].reshape(-1, width)
             rewards[i].flat, hazards[i].flat = self.earned(member, history.reshape(-1, *history.shape[2:]), after)
         alive = np.cumprod(np.insert(1 - hazards[..., :-1], 0, 1.0, axis=2), axis=2)
-        rewards += scenes.luck[list(members)]
+        rewards, trips = rewards + scenes.luck[list(members)], hazards * alive
         if self.trip_charge is not None:
-            rewards, alive = rewards - self.trip_charge * hazards * alive, np.ones_like(alive)
-        return Rollout(trace[:, :, self._past :, :width], trace[:, :, self._past : -1, width:], rewards, alive)
+            rewards, alive = rewards - self.trip_charge * trips, np.ones_like(alive)
+        return Rollout(trace[:, :, self._past :, :width], trace[:, :, self._past : -1, width:], rewards, alive, trips)
 
     def earned(self, member: int, history: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rewards of steps, before luck, and the chances that they end the episode. See ``payoff``."""

@@ -176,7 +176,9 @@ def _best_unlike(candidates: list[_Candidate], trial: "_Trial") -> list[_Candida
         chance = min(2 * excess.std() / np.sqrt(len(excess)), 0.5 * candidate.score)
         alike = sum(other.kind == candidate.kind for other in kept)
         close = not kept or excess.mean() <= _CLOSE * kept[0].score + chance
-        wanted = (close and alike < _MOST_OF_A_KIND) or (len(kept) == 1 and not alike)
+        # Where a linear model is best, curves only fit the noise. One is enough to stand for that doubt.
+        room = _MOST_OF_A_KIND if candidate.is_linear or not kept or not kept[0].is_linear else 1
+        wanted = (close and alike < room) or (len(kept) == 1 and not alike)
         if wanted and len(kept) < _MOST_KEPT and trial.is_held(candidate.model(np.ones(BLOCKS))):
             kept.append(candidate)
     return kept

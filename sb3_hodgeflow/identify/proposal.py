@@ -10,6 +10,7 @@ import numpy as np
 from sb3_hodgeflow._files import atomic_write
 from sb3_hodgeflow._text import cell
 from sb3_hodgeflow.identify.feedback import DEPTH, Rival
+from sb3_hodgeflow.identify.spaces import in_percent
 from sb3_hodgeflow.identify.tape import Tape
 from sb3_hodgeflow.plant import Log
 from sb3_hodgeflow.plant.signals import Layout
@@ -85,8 +86,7 @@ def propose(log: Log, tape: Tape, rival: Rival | None, acted: Layout) -> Propose
     if acted.whole.any():
         return None
     actions, rng = tape.actions, np.random.default_rng(0)
-    known = np.array([column.unit == "%" for column in log.action_columns])
-    ranges = np.where(known, 100.0, np.maximum(acted.high - acted.low, np.abs(actions).max(axis=0)))
+    ranges = np.where(in_percent(log), 100.0, np.maximum(acted.high - acted.low, np.abs(actions).max(axis=0)))
     sizes = np.clip(_WANDERINGS * actions.std(axis=0), *np.outer(_SHARES, np.where(ranges > 0, ranges, 1.0)))
     hold = int(np.clip(_integral_steps(rival, tape), *_HOLDS))
     n_steps = max(_CHANGES * hold * actions.shape[1], _FEWEST_STEPS)

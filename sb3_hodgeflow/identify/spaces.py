@@ -1,11 +1,13 @@
 """The actions that a model from a log may take. They are the plant's own values, or the indices of text."""
 
+import re
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from sb3_hodgeflow.plant import Log
+from sb3_hodgeflow.plant.pairs import words_of
 
 # Whole numbers are choices, unless they span more than this or leave more than half of the span unused.
 _WIDEST_CHOICE = 64
@@ -13,6 +15,8 @@ _WIDEST_CHOICE = 64
 _FEW_POSITIONS = 5
 # An action was held at a limit if it spent this share of the log at one extreme.
 _DWELT = 0.005
+# A control system gives its outputs in %, and often leaves the unit out. Up to 20, they could be in volts or mA.
+_OUTPUT, _HIGHEST_SIGNAL = re.compile(r"\b(op|mv|co|cv|valve)\b"), 20.0
 
 
 def action_space_of(log: Log) -> spaces.Space:
@@ -47,12 +51,19 @@ def valve_space_of(log: Log) -> spaces.Space:
     known = logged.copy()
     if isinstance(log.action_space, spaces.Box):
         known = np.array([log.action_space.low.ravel(), log.action_space.high.ravel()], float)
-    in_percent = np.array([column.unit == "%" for column in columns]) & (logged[0] >= 0) & (logged[1] <= 100)
-    known[:, in_percent & np.isclose(known, logged).all(axis=0)] = [[0.0], [100.0]]
+    known[:, in_percent(log) & np.isclose(known, logged).all(axis=0)] = [[0.0], [100.0]]
     automatic = ~log.manual[:, None]
     dwelt = np.array([((actions == extreme) & automatic).mean(axis=0) > _DWELT for extreme in logged])
     low, high = np.where(dwelt | ~np.isfinite(known), logged, known)
     return _box(low.reshape(space.shape), high.reshape(space.shape), space.dtype)
+
+
+def in_percent(log: Log) -> np.ndarray:
+    """Marks the actions that go from 0 to 100%."""
+    low, high = log.steps.actions.min(axis=0), log.steps.actions.max(axis=0)
+    declared = np.array([column.unit == "%" for column in log.action_columns])
+    named = np.array([not column.unit and bool(_OUTPUT.search(words_of(column.name))) for column in log.action_columns])
+    return (declared | named & (high > _HIGHEST_SIGNAL)) & (low >= 0) & (high <= 100)
 
 
 def _box(low: np.ndarray, high: np.ndarray, dtype: Any) -> spaces.Box:

@@ -13,6 +13,9 @@ from sb3_hodgeflow.plant import Log
 
 #: The length of the step responses. One that is still far from settled after them counts as integrating.
 N_STEPS = 1000
+#: The sizes of the steps, in standard deviations of their cause. The large ones give an average over the usual range,
+#: unless they take a reading more than ``_FAR`` of its own standard deviations away, as they do a level.
+STEPS, _FAR = (0.02, 0.5, -0.5), 3.0
 _RAMP_STEPS, _EARLY_STEPS = 20, 40
 
 
@@ -88,13 +91,16 @@ class Fit:
 
 
 def summarise(
-    log: Log, tape: Tape, readings: np.ndarray, causes: np.ndarray, responses: np.ndarray, ensemble: Ensemble
+    log: Log, tape: Tape, readings: np.ndarray, causes: np.ndarray, responses: list[np.ndarray], ensemble: Ensemble
 ) -> Fit:
-    """``responses`` is (members, causes, N_STEPS + 1, readings): the answers to a step of one unit."""
+    """For each of ``STEPS``, ``responses`` has (members, causes, N_STEPS + 1, readings): the answers for each unit."""
+    small, large = responses[0], np.mean(responses[1:], axis=0)
+    reach = STEPS[1] * np.median(np.abs(small).max(axis=2), axis=0) * tape.scale[causes, None] / tape.scale[readings]
+    shown = np.where(reach[:, None] > _FAR, small, large)
     columns, second = (*log.observation_columns, *log.action_columns), log.sample_time or 1.0
     found, dead_steps, longest = [], np.zeros(tape.actions.shape[1]), 1.0
     for i, cause in enumerate(causes):
-        curves = responses[:, i].transpose(2, 0, 1)
+        curves = shown[:, i].transpose(2, 0, 1)
         strongest = (
             np.argmax(np.abs(curves[..., :100]).mean(axis=(1, 2)) / tape.scale[readings]) if len(readings) else 0
         )
@@ -113,9 +119,7 @@ def summarise(
             names = columns[reading].name, columns[cause].name
             found.append(Response(*names, gain, lag, _figure(dead_times * second), integrating, unit))
     errors = {columns[i].name: float(size) for i, size in zip(readings, ensemble.errors[0], strict=True)}
-    early = (
-        responses[:, : len(tape.valves), : _EARLY_STEPS + int(dead_steps.max())] * tape.scale[tape.valves, None, None]
-    )
+    early = small[:, : len(tape.valves), : _EARLY_STEPS + int(dead_steps.max())] * tape.scale[tape.valves, None, None]
     middle = np.median(early, axis=0)
     spread, size = np.square(early - middle).mean(axis=(0, 1, 2)), np.square(middle).mean(axis=(0, 1))
     disagreement = float(np.sqrt(spread / (size + 1e-300)).max(initial=0))

@@ -10,9 +10,11 @@ from sb3_hodgeflow.job.outcome import Outcome, Shown
 from sb3_hodgeflow.job.step_tests import step_tests
 
 
-def commission(bench: Bench, answer: Answer | None = None) -> Outcome:
-    """:param answer: on the return alone, if something knows that better than the bench's episodes do"""
-    returns, lengths, tripped = bench.returns, bench.lengths, checks.trips(bench)
+def commission(bench: Bench, answer: Answer | None = None, can_trip: bool = True) -> Outcome:
+    """:param answer: on the return alone, if something knows that better than the bench's episodes do
+    :param can_trip: false if the bench's plant knows of no trips, so that a check of them could not fail
+    """
+    returns, lengths, tripped = bench.returns, bench.lengths, checks.trips(bench) if can_trip else None
     warnings = _warnings(bench)  # Before the tests, which push the controllers on purpose.
     answer = answer or from_episodes(returns[AGENT], returns[RIVAL], bench.rival_name)
     if tripped is not None:
@@ -50,7 +52,7 @@ def _shown(bench: Bench, tripped: np.ndarray | None) -> list[Shown]:
         "The worst episode": (worst, f"The one in which the agent {why}"),
     }
     return [
-        Shown(title, f"{caption}, from reset(seed={bench.seeds[i]}).", *bench.episodes[i])
+        Shown(title, f"{caption}. Its seed is {bench.seeds[i]}.", *bench.episodes[i])
         for title, (i, caption) in captions.items()
     ]
 

@@ -1,5 +1,6 @@
 """A job on a log: train on it, then judge the agent on the simulator that is fitted to it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,9 @@ class LogJob:
         self.objective, self.identity["objective"] = objective, objective_text(objective)
 
     def diagnose(self) -> Report:
-        return diagnose(self._log, seed=self._seed, progress_bar=True)
+        report = diagnose(self._log, seed=self._seed, progress_bar=True)
+        # Whether a loop's log shows enough is for its simulator to say, which has better advice too.
+        return replace(report, warnings=()) if self._goal.pairs else report
 
     def train(self, checkpoint: Path) -> AutoHFPS:
         return AutoHFPS.from_log(self._log, self._seed, objective=self.objective, n_updates=self._steps, device="cpu")
@@ -47,13 +50,14 @@ class LogJob:
         if plant is not None and plant.rival is not None:
             env = Simulator(plant)
             ours, theirs = (_TakingOver(one, env) for one in (controller, plant.rival.controller()))
-            outcome = commission(Bench(env, ours, theirs, _RIVAL, plant.goal, _SEEDS, _BENCH_STEPS), verdict)
+            bench = Bench(env, ours, theirs, _RIVAL, plant.goal, _SEEDS, _BENCH_STEPS)
+            outcome = commission(bench, verdict, can_trip=plant.trip_charge is None and plant.tape.terminated.any())
         else:
             columns = self._log.observation_columns, self._log.action_columns
             outcome = Outcome(verdict, _RIVAL, Signals(*columns, self._goal, self._log.sample_time))
             outcome.episodes = [] if plant is None else [_replayed(plant, model)]
             outcome.curve = _curve(model, estimate.logged)
-        outcome.table = [_returns(estimate)]
+        outcome.table = _returns(estimate)
         outcome.fit = _fit(plant) if plant is not None and plant.goal.pairs else None
         outcome.warnings += [*(estimate.warnings if np.isfinite(estimate.interval).all() else ()), *self._log.warnings]
         if verdict.verdict != answer.BETTER and not outcome.answer.advice:
@@ -78,15 +82,16 @@ class _TakingOver:
         return self._controller(observation, applied)
 
 
-def _returns(estimate: Estimate) -> tuple[str, ...]:
+def _returns(estimate: Estimate) -> list[tuple[str, ...]]:
     value, low, high, logged = map(answer.number, (estimate.value, *estimate.interval, estimate.logged))
     known = np.isfinite(estimate.interval).all()
-    return f"Return over {estimate.horizon:,} steps", f"{value} ({low} to {high})" if known else "unknown", logged
+    ends = [("Lowest that is likely", low, ""), ("Highest that is likely", high, "")] if known else []
+    return [(f"Return over {estimate.horizon:,} steps", value if known else "unknown", logged), *ends]
 
 
 def _replayed(plant: FittedPlant, model: AutoHFPS) -> Shown:
     def steps(rollout: Rollout) -> Steps:
-        observations, actions, rewards, alive = (part[0, 0] for part in rollout)
+        observations, actions, rewards, alive, _ = (part[0, 0] for part in rollout)
         length = np.count_nonzero(alive > 0.5)
         ending = observations[length][None], np.array([length < len(alive)]), np.ones(1, bool)
         return Steps(observations[:length], actions[:length], rewards[:length], np.arange(length) == 0, *ending)
@@ -99,8 +104,9 @@ def _replayed(plant: FittedPlant, model: AutoHFPS) -> Shown:
 def _fit(plant: FittedPlant) -> Fit:
     (measured, simulated), width = plant.held_out_run(), plant.tape.width
     caption = (
-        "Each figure is the median and the spread over the simulator's members. The plot runs the best model on the "
-        "logged actions of a stretch that it was not fitted to. A disturbance that was not measured shows as a gap."
+        "Each figure below is the median and the spread over the simulator's members. The plot runs the best model "
+        "on the logged actions of a stretch that it was not fitted to. A disturbance that was not measured shows as a "
+        "gap."
     )
     table, readings = [list(row) for row in plant.fit.table], plant.roles.judged.tolist()
     return Fit(table, caption, readings, measured[:, :width], simulated[:, :width], measured[:, width:])

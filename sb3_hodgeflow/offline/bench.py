@@ -40,12 +40,14 @@ class Bench:
         if len(still_set_points(plant)) == len(plant.goal.pairs) and plant.rival is not None:
             scenes = _upset(plant, scenes)
             self.baseline = plant.play(plant.rival, scenes, members=members)
+        # A change of gain or dead time acts on departures from the trace's actions, so those must hold no test signal.
+        scenes.trace[:, scenes.past : -1, plant.tape.width :] = self.baseline.actions.mean(axis=0)
 
         factors = np.array([(1, 1), (1 + margin, 1), (1 - margin, 1), (1 + margin, 1 + margin)][: 4 if margin else 1])
         self._scenes = scenes.take(np.tile(np.arange(count), len(factors)))
         self._gain, self._dead_time = factors.repeat(count, axis=0).T
         self._best_reward = 0.0 if plant.tape.rewards is None else np.quantile(plant.tape.rewards, 0.99)
-        if plant.tape.rewards is None and (plant.goal.reading_prices.any() or plant.goal.action_prices.any()):
+        if plant.tape.rewards is None and plant.has_prices:
             self._best_reward = np.quantile(plant.baseline.rewards, 0.99)
 
     def play(self, agent: Agent) -> Rollout:
@@ -96,7 +98,7 @@ class Bench:
             np.abs(errors).sum(axis=-1).mean(axis=-1),
             np.abs(np.median(errors[..., errors.shape[-2] // 2 :, :], axis=-2)).sum(axis=-1),
             goal.breach(rollout.observations).any(axis=-1).sum(axis=-1),
-            (1 - rollout.alive[..., -1]).round(1),
+            rollout.trips.sum(axis=-1).round(1),
         )
         return [judge.Trial(*episode) for episode in np.mean(measures, axis=1).T.tolist()]
 

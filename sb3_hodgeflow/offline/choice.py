@@ -8,7 +8,7 @@ import numpy as np
 from sb3_hodgeflow.identify.batch import FittedPlant, Rollout
 from sb3_hodgeflow.identify.proposal import UninformativeLog, propose
 from sb3_hodgeflow.offline.bench import Bench, still_set_points
-from sb3_hodgeflow.offline.estimate import MOST_OUTSIDE
+from sb3_hodgeflow.offline.estimate import MOST_OUTSIDE, trips_more
 from sb3_hodgeflow.race import judge
 from sb3_hodgeflow.race.finals import Finalist
 
@@ -75,6 +75,9 @@ def choose(plant: FittedPlant, finalists: Sequence[Finalist], must_be_safe: bool
         f'Chose the controller that {description}. Its kind is "{kind}". On the simulator it costs '
         f"{shares.mean():.2f} times as much as the one in service, and {worst_share:.2f} times at worst."
     )
+    if must_be_safe and not plant.acted.whole.any():
+        bounds = zip(plant.log.action_columns, plant.acted.low, plant.acted.high, strict=True)
+        reasons += [f"It keeps {column.name} between {low:.4g} and {high:.4g}." for column, low, high in bounds]
     return Choice(finalists[best], list(dict.fromkeys(reasons)))
 
 
@@ -93,6 +96,8 @@ def _tried(bench: Bench, finalist: Finalist) -> _Record:
     danger = ""
     if bench.astray(played) > MOST_OUTSIDE:
         danger = "it takes the readings far beyond those that the log holds"
+    elif trips_more(played.trips[:, 0], bench.baseline.trips):
+        danger = "it trips the plant more often than the one in service"
     elif shares.max() > WORST_ALLOWED and not _is_restrained(plant):
         danger = f"it may cost {shares.max():.2g} times as much as the one in service"
     return _Record(shares, worst.mean() / theirs.mean(), trials, danger, bench.excess_travel(played) > 1.1)

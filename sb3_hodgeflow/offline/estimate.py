@@ -22,6 +22,7 @@ from sb3_hodgeflow.runtime.signals import BadReading
 # there is no estimate. A reading has left it if it is this share of its range beyond it.
 _SOME_OUTSIDE, MOST_OUTSIDE, _BEYOND = 0.02, 0.1, 0.25
 _FEWEST_EPISODES, _FEWEST_STEPS = 5, 1000
+_MORE_TRIPS = 0.05  # As a share of the episodes.
 # Without a set point, a model fits if its held-out error is below this many standard deviations of each reading.
 _FITS = 0.5
 # An interval reaches this many standard errors. To that come shares of the gain and of the cost, for what every
@@ -153,6 +154,12 @@ def judge(plant: FittedPlant, rollout: Rollout, chosen: np.ndarray | slice = sli
     gain_reach += float(undisturbed)
     interval, gain_interval = (logged + gain - reach, logged + gain + reach), (gain - gain_reach, gain + gain_reach)
 
+    if plant.tape.rewards is None and not plant.has_prices:  # No cost is below zero.
+        interval, gain_interval = (
+            (interval[0], min(interval[1], 0.0)),
+            (gain_interval[0], min(gain_interval[1], -logged)),
+        )
+
     warnings = _doubts(plant)
     can_tell, outside = not warnings, outside_the_log(plant, rollout)
     if outside > _SOME_OUTSIDE:
@@ -163,10 +170,15 @@ def judge(plant: FittedPlant, rollout: Rollout, chosen: np.ndarray | slice = sli
     if not can_tell or outside > MOST_OUTSIDE:
         fails = can_tell and bool(plant.goal.pairs) and gains.mean(axis=1).max() < -_REACH * paired - bias
         interval, gain_interval = _UNBOUNDED, (-math.inf, float(gains.mean(axis=1).max()) / 2) if fails else _UNBOUNDED
-    if plant.goal.pairs and rollout.alive.mean() < 0.97 * plant.baseline.alive[:, chosen].mean():
-        warnings.append("On the simulator the model trips the plant more often, and a trip only seems to save a cost.")
+    if plant.goal.pairs and trips_more(rollout.trips, plant.baseline.trips[:, chosen]):
+        warnings.append("On the simulator the model trips the plant more often than the logged controller does.")
         interval, gain_interval = _UNBOUNDED, _UNBOUNDED
     return Estimate(logged + gain, interval, logged, gain_interval, plant.tape.horizon, tuple(warnings))
+
+
+def trips_more(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """For the ``trips`` of two rollouts."""
+    return bool(ours.sum(axis=-1).mean() > theirs.sum(axis=-1).mean() + _MORE_TRIPS)
 
 
 def _standard_error(values: np.ndarray) -> float:

@@ -25,8 +25,8 @@ _TUNING_MEMBERS = range(4)
 _RHOS = 10 ** (np.arange(-32, 57) / 8)
 # The test signal's size, in standard deviations of the logged action, and the steps for which it is usually held.
 _PROBE, _PROBE_HOLD = 0.4, 4
-# The share by which the worst cost may grow for e times less travel, and what counts against a lack of margin.
-_TRAVEL, _NO_MARGIN = 0.03, 0.2
+# The share by which the cost may grow for e times less travel, and what counts against a lack of margin.
+_TRAVEL, _NO_MARGIN = 0.01, 0.2
 # The same for travel beyond what the bench allows.
 _EXCESS_TRAVEL = 1.0
 # The same for jitter beyond this many times that of the controller in service, unless it is next to none.
@@ -47,10 +47,6 @@ class _Recipe(NamedTuple):
 
     def tuned(self, **changes: Any) -> "_Recipe":
         return self._replace(tuning=self.tuning._replace(**changes))
-
-    def calmer(self, eighths: int) -> "_Recipe":
-        """With ρ higher by so many eighths of a decade."""
-        return self.tuned(rho=float(_RHOS.take(np.searchsorted(_RHOS, self.tuning.rho) + eighths, mode="clip")))
 
 
 def tuned_regulators(plant: FittedPlant) -> list[Finalist]:
@@ -78,7 +74,7 @@ def tuned_regulators(plant: FittedPlant) -> list[Finalist]:
         def has_margin(rho: float) -> bool:
             return (regulator := designed(recipe.tuned(rho=rho))) is not None and regulator.margin >= _MARGIN
 
-        rhos = _RHOS[recipe.tuning.rho <= _RHOS].tolist()
+        rhos = _RHOS[min(0.99 * recipe.tuning.rho, _RHOS[-1]) <= _RHOS].tolist()
         place = 0 if has_margin(rhos[0]) else bisect_left(rhos, True, key=has_margin)
         return recipe.tuned(rho=rhos[place]) if place < len(rhos) else recipe
 
@@ -88,33 +84,38 @@ def tuned_regulators(plant: FittedPlant) -> list[Finalist]:
 
     best = _Recipe()
     for alternatives in _choices(outline):
-        best = min((best, *alternatives(best)), key=lambda recipe: loss(with_margin(recipe)))
+        tried = best, *alternatives(best, with_margin(best).tuning.rho)
+        best = min(tried, key=lambda recipe: loss(with_margin(recipe)))
     regulator = designed(with_margin(best))
     return [Finalist("linear", "is a linear regulator, tuned on all members", regulator.agent)] if regulator else []
 
 
-def _choices(outline: linear.Outline) -> Iterator[Callable[[_Recipe], list[_Recipe]]]:
-    """The choices to make in turn. Each gives the alternatives to the best recipe so far."""
-    yield lambda best: [best.calmer(eighths) for eighths in (-16, 16, 32)]
+def _choices(outline: linear.Outline) -> Iterator[Callable[[_Recipe, float], list[_Recipe]]]:
+    """The choices to make in turn. Each takes the best so far and its ρ with margin, and gives alternatives."""
+    yield lambda best, _: [best.tuned(rho=rho) for rho in (1e-2, 1e2, 1e4)]
     if outline.helpers:
-        yield lambda best: [best._replace(extra=outline.helpers)]
+        yield lambda best, _: [best._replace(extra=outline.helpers)]
     if (free := len(outline.spans) - len(outline.goal.pairs)) > 0:
         holds = *((column,) for column in outline.spare[:3]), outline.spare[:free]
-        yield lambda best: [best.tuned(held=held) for held in holds]
-    yield lambda best: [best.tuned(smoothing=factor) for factor in (2.0, 4.0)]
-    yield lambda best: [best._replace(order=order) for order in linear.ORDERS]
-    yield lambda best: [best.tuned(smoothing=factor) for factor in (0.5, 1.0, 1.5, 2.0, 3.0, 5.0)]
-    yield lambda best: [best.calmer(eighths) for eighths in (-8, 8)]
-    yield lambda best: [best.tuned(band=band) for band in (1.5, 3.0)]
+        yield lambda best, _: [best.tuned(held=held) for held in holds]
+    yield lambda best, _: [best._replace(order=order) for order in linear.ORDERS]
+    # A regulator that is slower to believe surprises has margin to spare, and so can be bolder.
+    yield lambda best, rho: [
+        best.tuned(smoothing=factor, rho=rho / bolder)
+        for factor, bolder in ((0.5, 1), (1.25, 3), (1.5, 10), (2.0, 10), (2.0, 100), (4.0, 100))
+    ]
+    yield lambda best, rho: [best.tuned(rho=rho * factor) for factor in (0.1, 10)]
+    yield lambda best, rho: [best.tuned(band=1.5), best.tuned(band=1.5, rho=rho / 10), best.tuned(band=3.0)]
     if np.isfinite([outline.goal.low, outline.goal.high]).any():
-        yield lambda best: [best.tuned(clearance=clearance) for clearance in (0.02, 0.15, 0.4)]
-    yield lambda best: [best.calmer(eighths) for eighths in (-4, 4, 8, 12)]
+        yield lambda best, _: [best.tuned(clearance=clearance) for clearance in (0.02, 0.15, 0.4)]
+    yield lambda best, rho: [best.tuned(rho=rho * factor) for factor in (0.4, 2.5)]
 
 
 def _loss(bench: Bench, regulator: Regulator) -> float:
-    """The logarithm of the worst cost, with what an engineer would hold against the regulator."""
+    """The logarithm of a cost between the likely one and the worst, with what an engineer would hold against it."""
     plant, played = bench.plant, bench.play(regulator.agent)
-    loss = math.log(bench.worst(bench.costs(played)).mean())
+    costs = bench.costs(played)
+    loss = math.log(bench.worst(costs).mean() * costs[:, 0].mean()) / 2
     loss += _TRAVEL * math.log(bench.travel(played)[:, 0].mean() + 1e-5)
     loss += _EXCESS_TRAVEL * math.log(max(bench.excess_travel(played), 1.0))
     allowed_jitter = max(_ALLOWED_JITTER * bench.jitter(bench.baseline.actions), _NO_JITTER)

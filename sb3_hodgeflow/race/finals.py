@@ -46,6 +46,7 @@ class Finals:
     :param best_reward: the reward of a step on which all goes well
     :param idle_reward: the mean reward in the first steps of the run
     :param lost: for each finalist but the winner so far, why it is not
+    :param holder: the finalist that was the model's agent before this race, if one was
     """
 
     finalists: list[Finalist]
@@ -62,6 +63,7 @@ class Finals:
     this_round: dict[int, judge.Trial] = field(default_factory=dict)
     rounds: int = 0
     longest: int = 0
+    holder: int | None = None
 
     def _kind(self) -> str:
         kind = _PROGRAMME[self.rounds % len(_PROGRAMME)]
@@ -88,7 +90,7 @@ class Finals:
             self.results.setdefault(self._kind(), {}).setdefault(who, []).append(trial)
         self.this_round, self.rounds = {}, self.rounds + 1
         idle_cost = (self.best_reward - self.idle_reward) * self.longest
-        self.winner, lost = judge.choose(self.results, self.running, idle_cost)
+        self.winner, lost = judge.choose(self.results, self.running, idle_cost, self.holder)
         self.lost = {who: reason for who, reason in (self.lost | lost).items() if who != self.winner}
         if self.rounds >= len(_PROGRAMME):
             cost = self.plain(self.winner).cost

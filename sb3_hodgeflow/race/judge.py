@@ -52,10 +52,13 @@ def changeable(cost: float, idle_cost: float) -> float:
     return float(np.clip((idle_cost - cost) / 4, abs(cost) / 4, abs(cost)))
 
 
-def choose(results: Results, running: Sequence[int], idle_cost: float = np.inf) -> tuple[int, dict[int, str]]:
+def choose(
+    results: Results, running: Sequence[int], idle_cost: float = np.inf, holder: int | None = None
+) -> tuple[int, dict[int, str]]:
     """The winner, and for each of the others a clause that says why it lost.
 
     :param idle_cost: that of a turn in the first steps of the run
+    :param holder: the agent so far. Unless it has a flaw, only a higher return unseats it
     """
     left, lost = list(running), {}
 
@@ -101,6 +104,9 @@ def choose(results: Results, running: Sequence[int], idle_cost: float = np.inf) 
         rule_out_flaw("it oscillated when the gain and the dead time were off", "margin", oscillates)
 
     costs = {who: np.array([trial.cost for trial in results["plain"][who]]) for who in left}
+    if holder is not None and holder in left:
+        rule_out("it did not beat the one so far", lambda who: who != holder and not _leads(costs[holder] - costs[who]))
+        rule_out("its return was lower", lambda who: who == holder)
     lowest = costs[min(left, key=lambda who: mean("plain", "cost", who))]
     rule_out(
         "its return was lower",
@@ -112,5 +118,12 @@ def choose(results: Results, running: Sequence[int], idle_cost: float = np.inf) 
 
 
 def _is_close(excess: np.ndarray, allowed: float) -> bool:
-    doubt = excess.std(ddof=1) / np.sqrt(len(excess)) if len(excess) > 1 else 0.0
-    return bool(excess.mean() <= max(allowed, min(doubt, 3 * allowed)))
+    return bool(excess.mean() <= max(allowed, min(_doubt(excess), 3 * allowed)))
+
+
+def _leads(savings: np.ndarray) -> bool:
+    return bool(savings.mean() > _doubt(savings))
+
+
+def _doubt(differences: np.ndarray) -> float:
+    return float(differences.std(ddof=1) / np.sqrt(len(differences))) if len(differences) > 1 else 0.0

@@ -27,7 +27,7 @@ class Regulation:
     :param idle_reward: the mean reward in the first steps
     :param guests: the entrants that are not in the standings, and only meet the others in the finals
     :param taken: the steps that each guest has had
-    :param holders: the winners of earlier races, which meet the finals again
+    :param holders: the winner of an earlier race, or the agent from a log. It meets the finals
     """
 
     goal: Goal
@@ -65,3 +65,4 @@ class Regulation:
         self.finals = Finals(
             finalists, self.goal, self.sizes, max(dead_time, 1.0), best, self.idle_reward, seed, running, winner=0
         )
+        self.finals.holder = 0 if self.holders else None

@@ -179,6 +179,14 @@ def test_a_log_that_cannot_tell_gives_a_test_and_no_controller(quick, capsys):
     assert headline().startswith("This log gives no controller")
 
 
+def test_an_error_about_a_log_gives_the_flag_that_mends_it(capsys):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["level", "inflow"])
+    table.to_csv("a.csv", index=False)
+    assert train(source="a.csv") == train("--action", "inflow", source="a.csv") == 2
+    no_action, no_aim = capsys.readouterr().err.splitlines()
+    assert "--action valve" in no_action and "--track level=SP" in no_aim and "columns=" not in no_action + no_aim
+
+
 def test_an_endless_plant_with_a_log_and_no_controller_is_cut_pretrained_and_meets_random_actions(quick, monkeypatch):
     monkeypatch.setattr(AutoHFPS, "pretrain", partialmethod(AutoHFPS.pretrain, n_updates=40))
     record("dial:Dial", load("dial:perfect"), 300, noise=0.5, seed=0).to_csv("dial.csv")

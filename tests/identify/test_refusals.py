@@ -45,6 +45,13 @@ def test_valves_that_moved_together_are_told_apart_by_the_proposed_test():
     assert [response.gain.value for response in fit.responses] == pytest.approx(COUPLING[0], abs=0.03)
 
 
+def test_valves_that_moved_together_behind_a_coarse_sensor_are_not_taken_to_stick():
+    pytest.importorskip("tclab")
+    from benchmarks.service_logs import tclab_in_service
+
+    assert refusal(tclab_in_service(0, hours=12, heaters=2), "only together").test is not None
+
+
 @pytest.mark.parametrize("every", [0, 100])
 def test_a_valve_that_sticks_needs_service_and_no_test(every):
     assert refusal(Loop(band=2).table(every=every), r"sticks.*about (1\.9|2|2\.1)\. No controller mends").test is None

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch as th
 
+from benchmarks import offline_intervals
 from sb3_hodgeflow import estimate_return, record, simulator
 from sb3_hodgeflow.offline.estimate import Estimate, estimate_on
 from tests.helpers import Noise, make
@@ -83,12 +84,29 @@ def dithered():
     return simulator(Loop().table(offsets=4 * np.random.default_rng(1).normal(size=3000))).plant
 
 
-@pytest.mark.parametrize(("kp", "verdict"), [(0.8, "cannot tell"), (1.6, "better"), (0.3, "worse"), (-0.8, "worse")])
+@pytest.mark.parametrize(("kp", "verdict"), [(0.8, "cannot tell"), (1.6, "better"), (0.2, "worse"), (-0.8, "worse")])
 def test_a_controller_with_state_meets_the_logs_own_without_its_dither(dithered, kp, verdict, monkeypatch):
     monkeypatch.setattr("sb3_hodgeflow.offline.estimate._STEPS_IN_TURN", 400)
     estimate = estimate_on(dithered, PI(kp, 16.0))
     assert estimate.verdict == verdict and estimate.logged > dithered.logged.returns.mean() * 150 / 149
     assert np.isinf(estimate.interval).all() == (kp < 0)  # The wrong sign runs away, which is never a gain.
+
+
+def test_a_lower_error_does_not_make_up_for_trips():
+    """The plant trips when its valve opens beyond 64%, which a bold controller does for many a new set point."""
+    table = Loop().table(offsets=2 * np.random.default_rng(1).normal(size=3000))
+    table["terminated"] = (table["TIC.OP [%]"] > 64) & (np.random.default_rng(2).random(3000) < 0.5)
+    plant = simulator(table).plant
+    estimate = estimate_on(plant, offline_intervals.PI(2.0, 16.0))
+    assert estimate.verdict == "cannot tell" and "trips the plant more often" in estimate.warnings[-1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_both_intervals_hold_the_truth_on_loops_drawn_at_random(seed, monkeypatch):
+    monkeypatch.setattr(offline_intervals, "TRUE_STEPS", 400)
+    row = offline_intervals.run("retuned", seed, 2500)["bolder PI"]
+    assert row["interval"][0] < row["true"] < row["interval"][1] < 0.3 * row["true"]
+    assert row["gain_interval"][0] < row["true_gain"] < row["gain_interval"][1]
 
 
 def test_a_log_that_cannot_show_the_plant_cannot_tell():

@@ -1,5 +1,7 @@
 """Logs with set points, which are learned from on a simulator."""
 
+import runpy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -23,7 +25,7 @@ TABLE = LOOP.table(every=0, manual=(range(500, 700), range(2000, 2200)))
 def short_search():
     with pytest.MonkeyPatch.context() as patch:
         choices = regulators._choices
-        patch.setattr(regulators, "_choices", lambda outline: list(choices(outline))[:2])
+        patch.setattr(regulators, "_choices", lambda outline: list(choices(outline))[:1])
         yield
 
 
@@ -43,6 +45,7 @@ def test_the_objective_is_completed_and_saved_with_the_agent(model):
     assert loaded.objective == model.objective and loaded.objective.track == {"TIC.PV [degC]": "TIC.SP [degC]"}
     assert loaded.objective.tolerance["TIC.PV [degC]"] == pytest.approx(errors.mean(), rel=1e-3)
     assert loaded.controller()([49.0, 50.0]) == model.controller()([49.0, 50.0])
+    assert "It keeps TIC.OP [%] between 0 and 100." in loaded.reasons
     loaded = loaded.controller()
     loaded([50.0, 58.0])
     assert loaded.outside  # The log says what is covered, and not the simulator's wider play.
@@ -54,6 +57,39 @@ def test_its_estimate_holds_its_true_cost(model):
     errors = (run["TIC.PV [degC]"] - run["TIC.SP [degC]"]).abs() / model.objective.tolerance["TIC.PV [degC]"]
     cost = estimate.horizon * (errors.mean() + 0.02 * run["TIC.OP [%]"].diff().abs().mean())
     assert estimate.verdict == "better" and estimate.interval[0] < -cost < estimate.interval[1]
+
+
+def test_its_exports_act_as_the_model_does(model, tmp_path):
+    model.export(tmp_path / "loop.py")
+    exported = runpy.run_path(tmp_path / "loop.py")["Controller"]()
+    ours, theirs = (LOOP.table(150, controller=one)["TIC.OP [%]"] for one in (exported, model.controller()))
+    assert ours.to_numpy() == pytest.approx(theirs, abs=1e-3)
+
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model.export(tmp_path / "loop.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "loop.onnx")
+    observation, state = session.get_inputs()
+    given = {observation.name: np.float32([[49, 50]]), state.name: np.zeros((1, state.shape[1]), np.float32)}
+    assert session.run(None, given)[0].item() == pytest.approx(model.controller()([49.0, 50.0]).item(), abs=1e-3)
+
+
+def test_a_reward_added_by_hand_gives_a_better_controller_that_is_called_so():
+    table = LOOP.table(2000)
+    table["reward"] = -(table["TIC.PV [degC]"] - table["TIC.SP [degC]"]).abs()
+    model = AutoHFPS.from_log(table, 0, n_updates=1)
+    assert LOOP.error(model.controller(), 1500) < 0.9 * LOOP.error(n=1500)
+    assert estimate_return(model, table).verdict == "better"
+
+
+def test_a_plant_test_on_a_loop_with_only_noise_gives_a_controller_that_follows_set_points():
+    """Its valve has no unit, and must go far beyond where the test took it."""
+    quiet = Loop(drift=0, noise=0.3)
+    with pytest.raises(UninformativeLog) as refusal:
+        AutoHFPS.from_log(quiet.table(1000, every=0))
+    offsets = refusal.value.test.offsets[:, 0]
+    table = quiet.table(len(offsets), every=0, offsets=offsets).rename(columns={"TIC.OP [%]": "TIC.OP"})
+    model = AutoHFPS.from_log(table, 0, n_updates=1)
+    assert LOOP.error(model.controller(), 1500) < LOOP.error(n=1500)
 
 
 def test_feedback_alone_gives_no_controller_even_with_a_reward():

@@ -10,7 +10,7 @@ from sb3_hodgeflow.learning.buffers import TransitionBuffer
 from sb3_hodgeflow.offline._runs import Runs, fill
 from sb3_hodgeflow.offline._sampling import sparseness
 from sb3_hodgeflow.offline.columns import levels_for
-from sb3_hodgeflow.offline.training import _memory_for
+from sb3_hodgeflow.offline.training import memory_for
 from tests.helpers import Counter
 from tests.offline.plants import choice_table
 
@@ -78,7 +78,7 @@ def test_the_memory_reaches_the_action_that_still_acts(delay):
     action = rng.normal(size=2000)
     table = {"x": rng.normal(size=2000), "action": action, "reward": np.roll(action, delay)}
     log = read_log(pd.DataFrame(table))
-    assert _memory_for(log, log.action_space) == Memory(delay)
+    assert memory_for(log, log.action_space) == Memory(delay)
 
 
 def test_the_horizon_is_an_episode_or_a_stretch_of_one_long_run():

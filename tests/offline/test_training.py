@@ -1,3 +1,5 @@
+from unittest import mock
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -80,6 +82,15 @@ def test_pretrain_keeps_its_start_and_the_log():
     assert HFPS("MlpPolicy", Dial(), **model.choices).policy.actions.levels == model.policy.actions.levels
     with pytest.raises(ValueError, match="comes before learn"):
         model.pretrain(dial_table())
+
+
+def test_learning_on_does_not_end_below_what_the_log_taught():
+    model = AutoHFPS("MlpPolicy", Dial(), seed=0, gradient_steps=1).pretrain(dial_table(1100), n_updates=600)
+    before = miss(model)
+    model.learning_rate = 1.0  # It ruins the learners.
+    with mock.patch("sb3_hodgeflow.race.race.SHORTEST_RACE", 2400):
+        model.learn(2400)
+    assert "learned from the log alone" in model.reasons[-1] and miss(model) == miss(reload(model)) == before
 
 
 def test_the_rivals_of_a_pretrained_model_share_its_start_and_resume():
