@@ -22,7 +22,7 @@ _ALLOWED_TRAVEL, _LITTLE_TRAVEL = 2.7, 0.001
 
 
 class Bench:
-    """The plant as it was fitted, with a higher gain, with a lower one, and with more gain and dead time together.
+    """The plant as it was fitted, and with its gain higher and lower by the margin.
 
     Where no set point moved in the log, each episode gets a step in it and one in the load. Otherwise a log of mere
     noise would favour a controller that does nothing.
@@ -40,19 +40,18 @@ class Bench:
         if len(still_set_points(plant)) == len(plant.goal.pairs) and plant.rival is not None:
             scenes = _upset(plant, scenes)
             self.baseline = plant.play(plant.rival, scenes, members=members)
-        # A change of gain or dead time acts on departures from the trace's actions, so those must hold no test signal.
+        # A change of gain acts on departures from the trace's actions, so those must hold no test signal.
         scenes.trace[:, scenes.past : -1, plant.tape.width :] = self.baseline.actions.mean(axis=0)
 
-        factors = np.array([(1, 1), (1 + margin, 1), (1 - margin, 1), (1 + margin, 1 + margin)][: 4 if margin else 1])
-        self._scenes = scenes.take(np.tile(np.arange(count), len(factors)))
-        self._gain, self._dead_time = factors.repeat(count, axis=0).T
+        gains = np.array([1, 1 + margin, 1 - margin] if margin else [1])
+        self._scenes, self._gain = scenes.take(np.tile(np.arange(count), len(gains))), gains.repeat(count)
         self._best_reward = 0.0 if plant.tape.rewards is None else np.quantile(plant.tape.rewards, 0.99)
         if plant.tape.rewards is None and plant.has_prices:
             self._best_reward = np.quantile(plant.baseline.rewards, 0.99)
 
     def play(self, agent: Agent) -> Rollout:
-        """Each array starts with the axes (members, conditions, episodes)."""
-        played = self.plant.play(agent, self._scenes, self._gain, self._dead_time, self._members)
+        """Each array starts with the axes (members, gains, episodes)."""
+        played = self.plant.play(agent, self._scenes, self._gain, members=self._members)
         return Rollout(*(part.reshape(len(part), -1, self._count, *part.shape[2:]) for part in played))
 
     def costs(self, rollout: Rollout) -> np.ndarray:
@@ -60,8 +59,8 @@ class Bench:
         return np.maximum((self._best_reward - rollout.rewards).sum(axis=-1), 1e-12)
 
     def worst(self, costs: np.ndarray) -> np.ndarray:
-        """The episodes' costs on the worst member at the worst gain. A longer dead time only tests for oscillation."""
-        return max(costs[:, :3].reshape(-1, costs.shape[2]), key=np.mean)
+        """The episodes' costs on the worst member at the worst gain."""
+        return max(costs.reshape(-1, costs.shape[2]), key=np.mean)
 
     def astray(self, rollout: Rollout) -> float:
         """The share of its steps far beyond the logged readings, less that of the controller in service."""

@@ -14,6 +14,8 @@ from sb3_hodgeflow.race.finals import Finalist
 
 # The steps of the log on which finalists are judged, and the load of their step test, as a share of the span.
 _FINAL_STEPS, _LOAD = 12_000, 0.15
+# A swing that outlasts half of that test counts this many times as much as one that a disturbance drives.
+_LASTING = 3.0
 #: A controller is not handed over if any member gives it this many times the cost of the one in service.
 WORST_ALLOWED = 1.3
 
@@ -86,12 +88,16 @@ def _tried(bench: Bench, finalist: Finalist) -> _Record:
     costs, theirs = bench.costs(played), bench.costs(bench.baseline).mean(axis=1)
     shares, worst = costs[:, 0].mean(axis=1) / theirs, bench.worst(costs)
 
-    plain, *off = (bench.trials(Rollout(*(part[:, i] for part in played))) for i in range(costs.shape[1]))
+    plain = bench.trials(Rollout(*(part[:, 0] for part in played)))
     trials = {"plain": [one._replace(cost=cost) for one, cost in zip(plain, worst, strict=True)]}
     if not plant.acted.whole.any():
         load = -np.minimum(_LOAD * (plant.acted.high - plant.acted.low), 2 * plant.tape.scale[plant.tape.width :])
-        trials["load"] = bench.trials(plant.step_test(finalist.agent, plant.episode_steps, load=load))
-        trials |= {"margin": off[-1]} if off else {}
+        off = np.array([1.0, 1 + plant.goal.margin])
+        test = plant.step_test(finalist.agent, plant.episode_steps, load=load, gain=off, dead_time=off)
+        trials["load"] = bench.trials(test)[:1]
+        if plant.goal.margin:  # With no noise, ringing that dies out can be told from a swing that lasts.
+            lasting = bench.trials(Rollout(*(part[:, :, plant.episode_steps // 2 :] for part in test)))[1].swing
+            trials["margin"] = [one._replace(swing=one.swing + _LASTING * lasting) for one in trials["plain"]]
 
     danger = ""
     if bench.astray(played) > MOST_OUTSIDE:
