@@ -72,9 +72,7 @@ class UninformativeLog(ValueError):
     def __str__(self) -> str:
         if self.test is None:
             return self.reason
-        return (
-            f"{self.reason} A plant test would show it. {self.test.sentences} The error's `test.write(path)` saves it."
-        )
+        return f"{self.reason} A plant test would help. {self.test.sentences} The error's `test.write(path)` saves it."
 
 
 class NoSurprises(UninformativeLog):

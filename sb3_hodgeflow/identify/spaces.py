@@ -52,10 +52,16 @@ def valve_space_of(log: Log) -> spaces.Space:
     if isinstance(log.action_space, spaces.Box):
         known = np.array([log.action_space.low.ravel(), log.action_space.high.ravel()], float)
     known[:, in_percent(log) & np.isclose(known, logged).all(axis=0)] = [[0.0], [100.0]]
-    automatic = ~log.manual[:, None]
-    dwelt = np.array([((actions == extreme) & automatic).mean(axis=0) > _DWELT for extreme in logged])
+    dwelt = np.transpose([_dwelt(values[~log.manual], ends) for values, ends in zip(actions.T, logged.T, strict=True)])
     low, high = np.where(dwelt | ~np.isfinite(known), logged, known)
     return _box(low.reshape(space.shape), high.reshape(space.shape), space.dtype)
+
+
+def _dwelt(values: np.ndarray, extremes: np.ndarray) -> list[bool]:
+    """At each extreme: whether the values pile up there. Rounding alone puts more of them on the next value."""
+    distinct, counts = np.unique(values, return_counts=True)
+    inwards, fewest = (np.append(counts, [0, 0]), np.append(counts[::-1], [0, 0])), _DWELT * len(values)
+    return [bool(end in distinct and own[0] > max(own[1], fewest)) for end, own in zip(extremes, inwards, strict=True)]
 
 
 def in_percent(log: Log) -> np.ndarray:

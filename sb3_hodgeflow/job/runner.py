@@ -99,7 +99,7 @@ def _refused(refusal: UninformativeLog, folder: Path) -> Answer:
     advice = ""
     if refusal.test is not None:
         refusal.test.write(folder / TEST)
-        advice = f"A plant test would show it, and {TEST} gives its times and offsets. {refusal.test.sentences}"
+        advice = f"A plant test would help, and {TEST} gives its times and offsets. {refusal.test.sentences}"
     headline = "This log gives no controller. Keep the one that you have."
     return Answer(NO_CONTROLLER, headline, refusal.reason, "", advice)
 

@@ -6,6 +6,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_checker import check_env as check_env_for_sb3
 
 from sb3_hodgeflow import Objective, read_log, simulator
+from sb3_hodgeflow.identify.spaces import valve_space_of
 from sb3_hodgeflow.identify.tape import Tape
 from tests.identify.loops import COUPLING, Loop, two_valves
 
@@ -108,6 +109,22 @@ def test_a_plant_that_is_not_linear_gets_a_model_that_is_not_and_a_reading_satur
     run = env.simulate(table[2000:])[0][:, 0]
     assert not env.fit.models[0].startswith("linear") and run.max() == pytest.approx(9)
     assert np.abs(run - levels[2000:]).mean() < 0.15
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "bounds"),
+    [
+        ("OP", np.round, (0, 100)),
+        ("OP", lambda valve: valve.clip(max=55), (0, 55)),
+        ("OP", lambda valve: valve / 5, (8, 12)),
+        ("OP [rpm]", np.abs, (40, 60)),
+    ],
+    ids=["rounded", "held at a limit", "perhaps in mA", "in another unit"],
+)
+def test_a_valve_in_percent_gets_its_whole_range_unless_it_was_held_at_a_limit(name, change, bounds):
+    valve = np.random.default_rng(0).uniform(40, 60, 500)
+    space = valve_space_of(read_log(pd.DataFrame({"PV": valve[::-1], "SP": 50.0, name: change(valve)})))
+    assert (space.low[0], space.high[0]) == pytest.approx(bounds, abs=0.1)
 
 
 def test_a_long_log_is_sampled_and_keeps_its_one_test():
