@@ -29,13 +29,13 @@ TASKS = {
     "hodgeflow/LunarLanderNonmarkov-v0": (200_000, 240),
     "popgym-RepeatPreviousMedium-v0": (300_000, 0.8),
     "BipedalWalker-v3": (500_000, 250),
+    "Taxi-v4": (100_000, 0),
     # Held out: the design was not tuned on them.
     "Acrobot-v1": (50_000, None),
     "MountainCarContinuous-v0": (50_000, None),
     "popgym-NoisyPositionOnlyCartPoleEasy-v0": (50_000, None),
     "hodgeflow/PointMassSticky-v0": (50_000, None),
     "FrozenLake-v1": (50_000, None),
-    "Taxi-v4": (50_000, None),
     "popgym-NoisyPositionOnlyPendulumEasy-v0": (50_000, None),
     "popgym-HigherLowerEasy-v0": (50_000, None),
 }

@@ -35,6 +35,7 @@ from sb3_hodgeflow.race.limits import LimitCharge
 from sb3_hodgeflow.race.players import AgentPlayer, ControllerPlayer
 from sb3_hodgeflow.race.race import Race
 from sb3_hodgeflow.race.steps import last_actions
+from sb3_hodgeflow.race.tour import Tour, tour_length
 from sb3_hodgeflow.runtime import Agent
 
 if TYPE_CHECKING:
@@ -383,7 +384,7 @@ class AutoHFPS(HFPS):
 
     def _choose_actions(self, learning_starts: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         if (race := self._race) is not None:
-            if not race.entered and race.umpire.steps >= max(learning_starts, _FEWEST_STEPS):
+            if not race.entered and race.umpire.steps >= max(learning_starts, _FEWEST_STEPS, self._tour_length(race)):
                 self._enter(race)
             if not race.umpire.in_turn:
                 self._start_turn(race)
@@ -411,17 +412,27 @@ class AutoHFPS(HFPS):
             self._exploration = Exploration(seed)  # Each entrant meets the same episode, and the same random actions.
         if seed is not None and race.umpire.episodic:
             self._restart_episodes(seed)
-        self._player = player if race.entered else self._first_player(player)
+        self._player = player if race.entered else self._first_player(race, player)
         self._player.take_over(replay, normalizer, self._last_episode_starts)
 
-    def _first_player(self, learner: Player) -> Player:
+    def _first_player(self, race: Race, learner: Player) -> Player:
         """Who takes the steps before the race proper."""
         if self._champion is not None:
             return AgentPlayer(self._champion.agent, _DITHER)
+        last = getattr(self, "_player", None)
+        if self._tour_length(race):
+            return last if isinstance(last, Tour) else Tour(self.policy.inputs.observations, self.policy.actions)
         if self.warm_up is None:
             return learner
-        going_on = isinstance(last := getattr(self, "_player", None), ControllerPlayer)
+        going_on = isinstance(last, ControllerPlayer)
         return last if going_on else ControllerPlayer(self.warm_up, self.policy.actions, _DITHER, self.n_envs)  # type: ignore[return-value]
+
+    def _tour_length(self, race: Race) -> int:
+        """The first steps are a tour if there are many states, and nothing else says how to explore them."""
+        seen, told = self.policy.inputs.observations, any(name.startswith("exploration") for name in self._given)
+        if not plans.is_wide(seen) or told or self._knows_a_log or self._champion or self.warm_up is not None:
+            return 0
+        return tour_length(seen, self.policy.actions, race.umpire.horizon)
 
     def _restart_episodes(self, seed: int) -> None:
         assert self.env is not None

@@ -66,6 +66,8 @@ def enter(race: Race, entry: Entry) -> list[str]:
     regulation, actions = regulation_for(entry, window, race.umpire.horizon), entry.first.policy.actions
     if entry.knows_a_log:
         chosen = plans.AFTER_A_LOG
+    elif plans.is_wide(entry.first.policy.inputs.observations):
+        chosen = plans.FOR_WIDE
     else:
         chosen = (plans.beside_guests if regulation and regulation.guests else plans.entrants)(window, actions)
     race.enter([LevelsEntrant(learner) for learner in _learners(entry, chosen)], regulation)
@@ -74,7 +76,7 @@ def enter(race: Race, entry: Entry) -> list[str]:
 
 def _window_needed(entry: Entry, steps: int) -> tuple[int, list[str]]:
     replay, policy = entry.replay, entry.first.policy
-    if "memory" in entry.given or entry.knows_a_log or not replay.size():
+    if "memory" in entry.given or entry.knows_a_log or not replay.size() or plans.is_wide(policy.inputs.observations):
         return policy.memory.window, []
     seen = describe_observations(replay.observation_space, _unread(entry))
     window = min(needed_window(replay, seen, policy.actions), replay.buffer_size // 4)

@@ -7,7 +7,7 @@ from typing import Any
 
 from sb3_hodgeflow.learning.settings import Settings
 from sb3_hodgeflow.runtime.memory import Memory
-from sb3_hodgeflow.runtime.spaces import Actions
+from sb3_hodgeflow.runtime.spaces import Actions, Observations
 
 #: Environment steps between rounds of updates. Calls from Python cost less in rounds.
 ROUND = 16
@@ -31,6 +31,8 @@ RATE_AFTER_A_LOG = "lin_2e-3"
 NETWORK: dict[str, Any] = {"net_arch": [64, 64], "layer_norm": True, "dueling": True}
 # From this many choices, a discrete action may be an amount, such as the size of an order.
 _FEWEST_AMOUNTS = 5
+# An observation is wide if its one-hot codes take more inputs than this.
+_WIDE = 200
 
 
 def buffer_size(width: int) -> int:
@@ -74,6 +76,14 @@ def entrants(window: int, actions: Actions) -> list[dict[str, Any]]:
     if actions.levels.max() >= _FEWEST_AMOUNTS:  # Only a trial can tell.
         plans.append(steady | {"action_degree": 2})
     return plans
+
+
+def is_wide(seen: Observations) -> bool:
+    return int(seen.symbols.sum()) > _WIDE
+
+
+#: The learners for a wide observation. Each step of memory would add as many inputs again, so only one remembers.
+FOR_WIDE = [FAVOURITE, FAVOURITE | {"memory": Memory(1)}, _plan(0.98, 1, Memory(), 0.3)]
 
 
 def beside_guests(window: int, actions: Actions) -> list[dict[str, Any]]:

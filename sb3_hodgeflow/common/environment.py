@@ -51,7 +51,7 @@ class SingleVecEnv(DummyVecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         observation, reward, terminated, truncated, info = self.envs[0].step(self.actions[0])
-        info = dict(info) if not info or _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info)
+        info = {key: _copied(value) for key, value in info.items()} if info else {}
         info["TimeLimit.truncated"] = truncated and not terminated
         done = terminated or truncated
         if done:
@@ -62,6 +62,12 @@ class SingleVecEnv(DummyVecEnv):
             check_shapes(observation, self.observation_space, "observation from the environment")
         observations[0], self.buf_rews[0], self.buf_dones[0], self.buf_infos[0] = observation, reward, done, info
         return observations.copy(), self.buf_rews.copy(), self.buf_dones.copy(), [info]
+
+
+def _copied(value: Any) -> Any:
+    if type(value) in _IMMUTABLE:
+        return value
+    return value.copy() if type(value) is np.ndarray and not value.dtype.hasobject else deepcopy(value)
 
 
 class ResetWatch:

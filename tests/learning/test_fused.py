@@ -120,6 +120,17 @@ def test_both_paths_agree_at_sizes_around_the_width_of_a_vector(sizes, n_envs, p
     assert_same(*results, **CLOSE)
 
 
+@pytest.mark.parametrize("options", [{}, {"memory": 1, "normalize": True, "optimize_memory_usage": True}])
+def test_both_paths_agree_on_a_wide_one_hot_input(options):
+    results, space = [], spaces.Dict(place=spaces.Discrete(150, start=3), level=spaces.Box(1, 2, (1,)))
+    for fused in (True, False):
+        env = make_vec_env(lambda: Noise(copy.deepcopy(space)), 2)
+        model = make("HFPS", env, "MultiInput", fused=fused, policy_kwargs=STEADY_ADAM, learning_rate=0.01, **options)
+        results.append(snapshot(model.learn(80)))
+        assert not fused or model.learner._path._q.sparse
+    assert_same(*results, **CLOSE)
+
+
 def test_many_updates_in_one_call_are_as_many_single_ones():
     results = []
     for calls in ([35], [1] * 35):

@@ -73,9 +73,10 @@ class FusedPath:
     def __init__(self, policy: Any) -> None:
         self._policy, self._networks, self._inputs = policy, dict(policy._modules), policy.inputs
         (q_net, q_adam), *potential = trained = trained_networks(policy)
-        self._q = lending.lend_network(q_net, q_adam, policy.q_net_target)
-        self._potential = lending.lend_network(*potential[0]) if potential else None
         self._layout, self._counts = lending.lend_inputs(policy.inputs), policy.actions.levels
+        sparse = lending.is_sparse(policy.inputs)
+        self._q = lending.lend_network(q_net, q_adam, sparse, policy.q_net_target)
+        self._potential = lending.lend_network(*potential[0], sparse) if potential else None
         #: The Q-network in NumPy, for acting without Numba.
         self.network = lending.as_network(q_net)
         self._watches = [NetworkWatch(network) for network in (policy.q_net_target, *(net for net, _ in trained))]

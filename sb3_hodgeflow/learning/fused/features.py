@@ -25,16 +25,26 @@ def _load(address: int, kind: int) -> float:
 
 
 @inlined
-def scale(features: np.ndarray, table: np.ndarray, inputs: np.ndarray, sample: int) -> None:
+def scaled(feature: float, table: np.ndarray, j: int) -> float:
     """input = clip((feature − mean) × factor, ±limit)."""
-    for j in range(len(inputs)):
-        value, limit = (features[j] - table[r.MEAN, j]) * table[r.FACTOR, j], table[r.LIMIT, j]
-        inputs[j, sample] = limit if value > limit else -limit if value < -limit else value
+    value, limit = (feature - table[r.MEAN, j]) * table[r.FACTOR, j], table[r.LIMIT, j]
+    return limit if value > limit else -limit if value < -limit else value
 
 
 @inlined
-def _recall(replay: r.Replay, layout: r.Layout, cell: int, after: bool, oldest: int, out: np.ndarray) -> bool:
-    """The features before or after the step in ``cell``. False if a symbol lies outside its space."""
+def _put(feature: float, table: np.ndarray, j: int, inputs: np.ndarray, sample: int) -> None:
+    inputs[j, sample] = scaled(feature, table, j)
+
+
+@inlined
+def _recall(
+    replay: r.Replay, layout: r.Layout, cell: int, after: bool, oldest: int, inputs: np.ndarray, i: int
+) -> bool:
+    """Write the features before or after the step in ``cell`` to column ``i``, but for those that are zero.
+
+    :return: false if a symbol lies outside its space
+    """
+    scaling = layout.features
     table, columns, n_envs, n_cells = replay.columns, layout.columns, replay.n_envs, len(replay.dones)
     long, width = layout.seen_width + layout.window * layout.block_width, layout.features.shape[1]
     # `depth` steps of this episode, back from `latest`, are stored and in the window.
@@ -45,8 +55,6 @@ def _recall(replay: r.Replay, layout: r.Layout, cell: int, after: bool, oldest: 
         if replay.dones[step]:
             break
         depth += 1
-    for j in range(width):
-        out[j] = 0.0
 
     for c in range(len(table)):
         before, kind, stride = table[c, r.BEFORE], table[c, r.TYPE], table[c, r.STRIDE]
@@ -54,29 +62,26 @@ def _recall(replay: r.Replay, layout: r.Layout, cell: int, after: bool, oldest: 
         seen, newer, step = c < layout.n_seen, 0.0, latest
         if seen:
             newer = _load((table[c, r.AFTER] if after else before) + cell * stride, kind)
-            if not symbols:
-                out[at] = newer
-            elif 0 <= newer - low < symbols:
-                out[at + int(newer - low)] = 1.0
-            else:
+            if symbols and not 0 <= newer - low < symbols:
                 return False
+            place, feature = at + (int(newer - low) if symbols else 0), 1.0 if symbols else newer
+            _put(feature, scaling, place, inputs, i)
+            if not depth and width > layout.first:  # It is the episode's first observation too.
+                _put(feature, scaling, layout.first + place, inputs, i)
         at += layout.seen_width
         for _ in range(min(depth, layout.window)):
             value = _load(before + step * stride, kind)
             if not symbols:
-                out[at] = newer - value if seen else (value - columns[r.MIDDLE, c]) / columns[r.REACH, c]
+                feature = newer - value if seen else (value - columns[r.MIDDLE, c]) / columns[r.REACH, c]
+                _put(feature, scaling, at, inputs, i)
             elif 0 <= value - low < symbols:
-                out[at + int(value - low)] = 1.0
+                _put(1.0, scaling, at + int(value - low), inputs, i)
             else:
                 return False
             newer, at, step = value, at + layout.block_width, step - n_envs + n_cells * (step < n_envs)
 
-    if depth:
-        for j in range(width - long):
-            out[long + j] = replay.summaries[latest, j]
-    else:
-        for j in range(width - layout.first):
-            out[layout.first + j] = out[j]
+    for j in range(width - long if depth else 0):
+        _put(replay.summaries[latest, j], scaling, long + j, inputs, i)
     return True
 
 
@@ -107,6 +112,11 @@ def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.nd
         cell = (int(numbers[r.FIRST_ROW]) + int(draws[i] * numbers[r.N_ROWS])) * n_envs % n_cells
         cell = batch.cells[i] = cell + (int(draws[n + i] * n_envs) if n_envs > 1 else 0)
         _fetch(replay, layout, cell)
+    for j in range(len(batch.inputs)):
+        zero = np.float32(scaled(0.0, layout.features, j))
+        for side in range(2):
+            for column in range(np.uint64(side * batch.after), np.uint64(side * batch.after + n)):
+                batch.inputs[j, column] = zero
     for i in range(n):
         cell = batch.cells[i]
         last, total, discount = cell, np.float64(replay.rewards[cell]), numbers[r.GAMMA]
@@ -123,9 +133,9 @@ def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.nd
             batch.forbidden[i, j] = j < replay.forbidden.shape[1] and replay.forbidden[last, j]
 
         for side in range(2):
-            if not _recall(replay, layout, last if side else cell, side == 1, oldest, batch.features):
+            step, place = last if side else cell, side * batch.after + i
+            if not _recall(replay, layout, step, side == 1, oldest, batch.inputs, place):
                 return False
-            scale(batch.features, layout.features, batch.inputs, side * batch.after + i)
         for c in range(layout.n_seen, len(replay.columns)):
             action = _load(replay.columns[c, r.BEFORE] + cell * replay.columns[c, r.STRIDE], replay.columns[c, r.TYPE])
             level, top = (action - columns[r.LOW, c]) / columns[r.SPACING, c] + 0.5, columns[r.LEVELS, c] - 1

@@ -115,6 +115,18 @@ def prefetch(context: Any, address: Any) -> Any:
 
 
 @primitive
+def clear(context: Any, array: Any, start: Any, count: Any) -> Any:
+    """Write ``count`` zeros into the memory of a float32 array, from its element ``start``."""
+
+    def generate(target: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = builder.gep(target.make_array(array)(target, builder, args[0]).data, [args[1]])
+        cgutils.memset(builder, data, builder.mul(args[2], args[2].type(4)), 0)
+        return target.get_dummy_value()
+
+    return types.none(array, types.intp, types.intp), generate
+
+
+@primitive
 def view(context: Any, array: Any, start: Any, n_rows: Any, n_columns: Any, row_step: Any, column_step: Any) -> Any:
     """A matrix on the memory of a float32 array, from its element ``start``. It compiles far faster than slices."""
     matrix = types.Array(types.float32, 2, "A")

@@ -12,6 +12,9 @@ from sb3_hodgeflow.learning.fused.support import ACTIVATIONS, layers_of
 from sb3_hodgeflow.runtime.memory import Inputs
 from sb3_hodgeflow.runtime.network import Network
 
+# Where no more than this share of the inputs can be other than zero, it pays to skip the zeros.
+_SPARSE = 0.03
+
 
 def _aligned(*shape: int) -> np.ndarray:
     """Float32 zeros that start on a cache line. NumPy promises only 16 bytes, which splits vector loads."""
@@ -34,7 +37,13 @@ def as_network(q_net: Any) -> Network:
     return Network(arrays[::2], arrays[1::2], activations, nn.LayerNorm in map(type, layers), q_net.dueling)
 
 
-def lend_network(network: nn.Module, optimizer: Any, target: nn.Module | None = None) -> r.Mlp:
+def is_sparse(inputs: Inputs) -> bool:
+    memory, n_seen = inputs.memory, len(inputs.observations.kept)
+    in_window = (n_seen + len(inputs.actions.levels)) * memory.window
+    return n_seen * (1 + memory.first) + in_window + inputs.first - inputs.long <= _SPARSE * inputs.width
+
+
+def lend_network(network: nn.Module, optimizer: Any, sparse: bool, target: nn.Module | None = None) -> r.Mlp:
     """Move a network's weights, gradient, Adam state and target into one array, of which the tensors become views."""
     parameters, layers, size = list(network.parameters()), [], 0
     for layer in layers_of(network):
@@ -63,7 +72,15 @@ def lend_network(network: nn.Module, optimizer: Any, target: nn.Module | None = 
         if targets:
             targets[index].data = view(r.TARGET, parameter, targets[index].data)
         start += parameter.numel()
-    return r.Mlp(memory, np.array(layers, np.int64), steps, int(getattr(network, "dueling", 0)), 0, *[_aligned(0)] * 4)
+    return r.Mlp(
+        memory,
+        np.array(layers, np.int64),
+        steps,
+        int(getattr(network, "dueling", 0)),
+        int(sparse),
+        0,
+        *[_aligned(0)] * 4,
+    )
 
 
 def with_work(net: r.Mlp, n_samples: int, n_sides: int = 1) -> r.Mlp:
@@ -135,6 +152,6 @@ def no_buffer() -> r.Replay:
 
 def new_batch(inputs: Inputs, n: int) -> r.Batch:
     rows = _aligned(inputs.width, _stride(2 * _padded(n)))
-    levels, work = np.zeros((n, len(inputs.actions.levels)), np.int64), np.zeros(max(inputs.width, inputs.block_width))
+    levels, work = np.zeros((n, len(inputs.actions.levels)), np.int64), np.zeros(inputs.block_width)
     forbidden = np.zeros((n, inputs.actions.n_outputs), bool)
     return r.Batch(rows, levels, np.zeros((7, n), np.float32), work, forbidden, np.zeros(n, np.int64), _padded(n))

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from sb3_hodgeflow.learning.fused import records as r
-from sb3_hodgeflow.learning.fused.jit import kernel, view
+from sb3_hodgeflow.learning.fused.jit import clear, kernel, view
 from sb3_hodgeflow.learning.fused.lanes import LANES, if_less, load, spread, sqrt, store, transpose_tile, zeros
 from sb3_hodgeflow.runtime.network import LAYER_NORM_EPSILON
 
@@ -37,6 +37,24 @@ def _multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
             store(c, i3, j, c3)
             store(c, i4, j, c4)
             store(c, i5, j, c5)
+
+
+@kernel
+def _add_sparse_product(a: np.ndarray, b: np.ndarray, c: np.ndarray, start: int, n: int, transposed: bool) -> None:
+    """c += a x, or c += a xᵀ. x is ``n`` columns of b from ``start``, and nearly all zeros."""
+    for k in range(len(b)):
+        size = f32(0)
+        for column in range(np.uint64(start), np.uint64(start + n)):
+            size += abs(b[k, column])
+        if size == 0:
+            continue
+        for j in range(n):
+            value = b[k, start + j]
+            if value != 0:
+                source = j if transposed else k
+                goal = j + k - source
+                for i in range(len(c)):
+                    c[i, goal] += a[i, source] * value
 
 
 @kernel
@@ -80,7 +98,12 @@ def forward(net: r.Mlp, copy: int, inputs: np.ndarray, start: int) -> None:
         size, width = layers[layer, r.N_INPUTS], layers[layer, r.N_OUTPUTS]
         offset = copy * memory.shape[1] + layers[layer, r.OFFSET]
         y = view(values[layer], 0, width, n, stride, 1)
-        _multiply(view(memory, offset, width, size, size, 1), x, y)
+        weights = view(memory, offset, width, size, size, 1)
+        if net.sparse and not layer:
+            clear(values, np.int64(0), width * stride)
+            _add_sparse_product(weights, inputs, y, start, n, np.bool_(False))
+        else:
+            _multiply(weights, x, y)
         bias = view(memory, offset + width * size, width, 1, 1, 1)
         _activate(y, bias, kept[layer], layers[layer, r.ACTIVATION], layers[layer, r.NORMALISED])
         x = y
@@ -134,14 +157,18 @@ def _transpose(x: np.ndarray, into: np.ndarray) -> None:
 @kernel
 def backward(net: r.Mlp, inputs: np.ndarray) -> None:
     """∂W = e xᵀ, ∂b = Σ e and e ← Wᵀ e, from ``errors[-1]`` back, for a forward pass from the first column."""
-    memory, layers, _, _, n, values, kept, errors, transposed = net
+    memory, layers, _, _, sparse, n, values, kept, errors, transposed = net
     stride = values.shape[2]
     for layer in range(len(layers) - 1, -1, -1):
         size, width, offset = layers[layer, r.N_INPUTS], layers[layer, r.N_OUTPUTS], layers[layer, r.OFFSET]
         error, x = view(errors[layer], 0, width, n, stride, 1), values[layer - 1] if layer else inputs
-        _transpose(view(x, 0, size, n, x.shape[1], 1), transposed)
-        x_transposed = view(transposed, 0, n, size, transposed.shape[1], 1)
-        _multiply(error, x_transposed, view(memory[r.GRADIENT], offset, width, size, size, 1))
+        gradient = view(memory[r.GRADIENT], offset, width, size, size, 1)
+        if sparse and not layer:
+            clear(memory[r.GRADIENT], offset, width * size)
+            _add_sparse_product(error, inputs, gradient, np.int64(0), n, np.bool_(True))
+        else:
+            _transpose(view(x, 0, size, n, x.shape[1], 1), transposed)
+            _multiply(error, view(transposed, 0, n, size, transposed.shape[1], 1), gradient)
         for i in range(width):
             total = f32(0)
             for j in range(n):

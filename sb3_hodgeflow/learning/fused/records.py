@@ -27,6 +27,7 @@ class Mlp(NamedTuple):
     layers: np.ndarray  # int64 (layers, 5)
     steps: np.ndarray  # float32: Adam's count for each parameter tensor
     dueling: int  # 1 if the first output is the state's value
+    sparse: int  # 1 if nearly all inputs are zero, as those of a wide one-hot code are
     n_samples: int  # of a pass, padded
     values: np.ndarray  # float32 (layers, widest layer + 1, samples): each layer's outputs
     kept: np.ndarray  # likewise: what LayerNorm's backward pass needs
@@ -62,7 +63,7 @@ class Batch(NamedTuple):
     inputs: np.ndarray  # float32 (features, 2 × samples, padded): all s, then all s′
     levels: np.ndarray  # int64 (n, dimensions of the action)
     values: np.ndarray  # float32 (7, n): the rows below
-    features: np.ndarray  # float64 (features,): one state before scaling
+    block: np.ndarray  # float64 (features of a block,): room for one step of the memory
     forbidden: np.ndarray  # bool (n, outputs): the levels that may not be chosen
     cells: np.ndarray  # int64 (n,): where in the replay each sample begins
     after: int  # the column of ``inputs`` at which s′ begins

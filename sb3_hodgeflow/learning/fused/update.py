@@ -7,7 +7,7 @@ import numpy as np
 from sb3_hodgeflow.hodge.differentials import DIFFERENTIALS
 from sb3_hodgeflow.hodge.gate import EPSILON, SHARPNESS
 from sb3_hodgeflow.learning.fused import records as r
-from sb3_hodgeflow.learning.fused.features import advance, sample, scale
+from sb3_hodgeflow.learning.fused.features import advance, sample, scaled
 from sb3_hodgeflow.learning.fused.jit import entry_point, inlined, kernel
 from sb3_hodgeflow.learning.fused.mlp import adam, backward, forward, forward_one
 
@@ -208,9 +208,10 @@ def act(
 ) -> int:
     """Move ``states`` on to the flattened ``observations``, and write their greedy levels into ``batch``."""
     for i in range(len(states)):
-        if not advance(layout, states[i], states[i, 1:], observations[i], batch.features):
+        if not advance(layout, states[i], states[i, 1:], observations[i], batch.block):
             return r.BAD_SYMBOL
-        scale(states[i, 1:], layout.features, batch.inputs, i)
+        for j in range(len(batch.inputs)):
+            batch.inputs[j, i] = scaled(states[i, 1 + j], layout.features, j)
     if len(states) == 1:
         forward_one(q, batch.inputs)
     else:
