@@ -89,6 +89,12 @@ def _action_terms(steps: Transitions) -> np.ndarray:
     return np.column_stack((np.ones(len(actions)), actions, actions**2, sizes, np.abs(moves), moves**2))
 
 
+def _second_phase(ages: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+    """Marks the steps after the age at which the rewards, whose mean is 0, shift most, as they may after a start-up."""
+    counts, sums = np.bincount(ages).cumsum(), np.bincount(ages, rewards).cumsum()
+    return ages > (np.square(sums) / (counts * (len(ages) - counts) + 1)).argmax()
+
+
 class _Fit:
     """The reward as a sum of curves. ``terms`` are the distances that were worth having."""
 
@@ -99,7 +105,7 @@ class _Fit:
         self._seen = np.stack((steps.observations[rows].T, steps.following[rows].T))
         rewards = np.maximum(rewards[rows], np.quantile(rewards[rows], 0.005))
         self._rewards = (rewards - rewards.mean()) / (rewards.std() or 1.0)
-        self._fixed = _action_terms(steps)[rows]
+        self._fixed = np.column_stack((_action_terms(steps)[rows], _second_phase(steps.ages()[rows], self._rewards)))
         self._curves: dict[_Distance, np.ndarray] = {}
 
         self._named, self.terms = named, list[_Distance]()

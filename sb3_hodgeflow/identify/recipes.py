@@ -16,6 +16,7 @@ from sb3_hodgeflow.runtime import Agent
 
 # With the highest ρ, a regulator hardly moves. A dither around it is a step test.
 _LOWEST_RHO, _STILL = 1e-4, 1e12
+_CRIPPLING = 50.0  # A factor on ρ.
 _BAND, _LONGEST_SMOOTHING = 1.5, 64.0
 
 
@@ -63,18 +64,19 @@ class Workshop:
 
     def openings(self) -> list[Recipe]:
         """What to try on the first batch, the likeliest first. The last only holds the action still."""
-        usual = Recipe(helped=bool(self.outline.helpers))
+        usual, still = Recipe(helped=bool(self.outline.helpers)), Recipe(form=Form(1, 1.0)).tuned(rho=_STILL)
         # Where the margin holds ρ up, a regulator that is slower to believe surprises can often be much bolder.
-        either = self._all_with_margin([usual, usual.tuned(smoothing=2.0)])
-        first = sorted(either, key=lambda recipe: recipe.tuning.rho // 3)[:1]
+        first = min(
+            (usual, usual.tuned(smoothing=2.0)), key=lambda one: (self.with_margin(one) or still).tuning.rho // 3
+        )
         others = [*(usual.tuned(held=held) for held in self._holds()), Recipe(), Recipe().tuned(rho=100.0)]
-        return [*self._all_with_margin(first + others), Recipe(form=Form(1, 1.0)).tuned(rho=_STILL)]
+        return [*self._all_candidates([first, *others]), still]
 
     def refits(self, best: Recipe) -> list[Recipe]:
         """The best in a fresh form on the newest batches, the best on all batches, and the best as it is."""
         newest, best = len(self.batches) - 1, Recipe() if best.is_still else self._bolder(best)
         recent = best._replace(batches=(max(newest - 1, 1), newest), form=None)
-        return self._all_with_margin([recent, best._replace(batches=(0, newest)), best])
+        return self._all_candidates([recent, best._replace(batches=(0, newest)), best])
 
     def neighbours(self, recipe: Recipe, coarse: bool) -> list[Recipe | None]:
         """The recipes that differ in one choice, the likeliest first, with None for a choice that is not open."""
@@ -133,6 +135,14 @@ class Workshop:
             enough -= step * self.has_margin(at(enough - step))
         return at(enough)
 
+    def candidates(self, recipe: Recipe) -> list[Recipe]:
+        """The recipe with margin. If that cripples it, the model may be wrong, so it is also tried without."""
+        if (safe := self.with_margin(recipe)) is None:
+            return []
+        rho = max(recipe.tuning.rho, _LOWEST_RHO)
+        bold = safe.tuned(rho=10 ** (round(8 * math.log10(rho)) / 8))
+        return [safe, bold] if safe.tuning.rho > _CRIPPLING * rho and self._regulator(bold) else [safe]
+
     def has_margin(self, recipe: Recipe) -> bool:
         return self._margin(recipe) >= LEAST_MARGIN
 
@@ -141,8 +151,8 @@ class Workshop:
         assert regulator is not None
         return regulator.agent
 
-    def _all_with_margin(self, recipes: Iterable[Recipe]) -> list[Recipe]:
-        return list(dict.fromkeys(filter(None, map(self.with_margin, recipes))))
+    def _all_candidates(self, recipes: Iterable[Recipe]) -> list[Recipe]:
+        return list(dict.fromkeys(one for recipe in recipes for one in self.candidates(recipe)))
 
     def _holds(self) -> list[tuple[int, ...]]:
         """With more actions than pairs, the readings that the spare ones might hold, so that they do not drift."""

@@ -22,7 +22,7 @@ _BATCHES_DUE, _BATCH = (0.08, 0.3, 0.52), 0.06
 # The share that a comparison may take before each batch and after the last; then that of the final check, and its time.
 _COMPARISONS, _CHECK, _CHECK_DUE = (0.01, 0.025, 0.045, 0.07), 0.16, 0.74
 _MOST_EPISODES, _MOST_ROWS = 24, 10_000
-# What counts against a regulator that no ρ gives the margin, as a share of the cost.
+# What counts against a regulator to which its model gives no margin, as a share of the cost.
 _NO_MARGIN = 0.2
 # Factors on the price of a move in the more careful finalists. The first is also one on the distance kept from limits.
 _WARIER, _CALMER = 3.0, 30.0
@@ -140,9 +140,8 @@ class Search:
         if len(self.workshop.batches) > 1:
             neighbours = self.workshop.neighbours(best, coarse=len(self.workshop.batches) < 3)
             for _ in neighbours:
-                recipe = neighbours[self.place % len(neighbours)]
-                if recipe is not None and (recipe := self.workshop.with_margin(recipe)) is not None:
-                    yield recipe
+                if (recipe := neighbours[self.place % len(neighbours)]) is not None:
+                    yield from self.workshop.candidates(recipe)
                 self.place += 1
         yield from self.former
 
