@@ -374,6 +374,9 @@ class AutoHFPS(HFPS):
             self._champion = None if is_leader else finals.finalists[finals.winner]
 
     def _end_regulation(self, race: Race) -> None:
+        if race.finals is not None:
+            race.finals.close()
+        self._follow(race)
         self._decided = True
         if self._charge is not None:
             self._say(*self._charge.report([column.name for column in columns_of(self.env)[0]]))

@@ -45,6 +45,7 @@ class Finals:
     :param dead_time: the plant's, in steps
     :param best_reward: the reward of a step on which all goes well
     :param idle_reward: the mean reward in the first steps of the run
+    :param running: the finalists that still have trials, in the order in which they play
     :param lost: for each finalist but the winner so far, why it is not
     :param holder: the finalist that was the model's agent before this race, if one was
     """
@@ -84,8 +85,16 @@ class Finals:
         self.longest = max(self.longest, int(score.lengths.max()))
         episodes = np.array([self._measure(steps, score, env) for env in range(replay.n_envs)])
         self.this_round[who] = judge.Trial(*episodes[:, :-2].mean(axis=0).tolist(), *map(int, episodes[:, -2:].sum(0)))
-        if len(self.this_round) < len(self.running):
-            return
+        if len(self.this_round) == len(self.running):
+            self._end_round()
+
+    def close(self) -> None:
+        """The run is over. If its episodes were too long for one whole round, those that did play are judged."""
+        if not self.results and len(self.this_round) > 1:
+            self.running = list(self.this_round)
+            self._end_round()
+
+    def _end_round(self) -> None:
         for who, trial in self.this_round.items():
             self.results.setdefault(self._kind(), {}).setdefault(who, []).append(trial)
         self.this_round, self.rounds = {}, self.rounds + 1

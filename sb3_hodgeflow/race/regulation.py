@@ -53,15 +53,17 @@ class Regulation:
         return None
 
     def open_finals(self, leader: Entrant, replay: TransitionBuffer) -> None:
-        finalists = [
-            Finalist(entrant.kind, str(entrant), agent)
-            for entrant in (*self.guests, leader)
-            for agent in entrant.agents()
-        ]
-        finalists = [one.limited(self.goal.max_move) for one in (*self.holders, *finalists)]
+        # A run may end within the first round. So the leader plays early, and each one's best before any second choice.
+        order = [*self.guests[:1], leader, *self.guests[1:]]
+        finalists, places = list(self.holders), [(-1, 0)] * len(self.holders)
+        for entrant in (*self.guests, leader):
+            for rank, agent in enumerate(entrant.agents()):
+                finalists.append(Finalist(entrant.kind, str(entrant), agent))
+                places.append((rank, order.index(entrant)))
+        finalists = [one.limited(self.goal.max_move) for one in finalists]
         dead_time = max((getattr(guest, "dead_time", 0.0) for guest in self.guests), default=0.0)
         best = float(np.quantile(recent_steps(replay, _BEST_OF_STEPS // replay.n_envs + 1).rewards, 0.99))
-        seed, running = int(np.random.randint(2**31 - 10**6)), list(range(len(finalists)))
+        seed, running = int(np.random.randint(2**31 - 10**6)), sorted(range(len(places)), key=places.__getitem__)
         self.finals = Finals(
             finalists, self.goal, self.sizes, max(dead_time, 1.0), best, self.idle_reward, seed, running, winner=0
         )

@@ -157,3 +157,15 @@ def test_the_objective_stays_as_the_race_began(trained):
     assert reload(trained[0], objective={}).objective == trained[0].objective
     with pytest.raises(ValueError, match="cannot change"):
         reload(trained[0], objective=Objective(margin=0))
+
+
+def test_with_episodes_too_long_for_a_round_of_finals_the_regulator_still_meets_the_leader():
+    class LongTank(Tank):
+        def step(self, action):
+            if len(self.episodes[-1]) % 40 == 39:
+                self.state[1] = self.np_random.uniform(15, 35)
+            return *super().step(action)[:3], len(self.episodes[-1]) == 900, {}
+
+    model = AutoHFPS("MlpPolicy", env := LongTank(), **SMALL).learn(9000)
+    assert [len(episode) for episode in env.episodes[:-1] if episode] == [900] * 10
+    assert model.winner == "linear" and len(model._race.finals.running) < len(model.finalists)
