@@ -1,10 +1,11 @@
 """``from_log`` on logs of TargetGym's twelve process plants under their PID, with and without a dither.
 
-    python -m benchmarks.offline_plants [--tasks cstr cstr+dither …] [--seeds 200 …] [--out FILE]
+    python -m benchmarks.offline_plants [--tasks cstr cstr+dither …] [--seeds 201 …] [--out FILE]
 
 ``benchmarks.process_plants`` says how to install TargetGym. A log has 20,000 steps and no rewards, and the objective
 names only the pairs. The dither is normal, with 3% of the span. Each controller then plays TargetGym's ten recorded
 episodes, beside the PID with no dither. Each finished run is a line of the output file, and is not repeated.
+Seeds up to 200 served the design.
 """
 
 from typing import Any
@@ -55,7 +56,7 @@ def run(task: str, seed: int, steps: int) -> Row:
 
 def main() -> None:
     tasks = [name + suffix for name in DEVELOPMENT + HELD_OUT for suffix in ("", "+dither")]
-    runs = finished_runs(__doc__, "offline_plants", tasks, run, steps=20_000, seeds=[200])
+    runs = finished_runs(__doc__, "offline_plants", tasks, run, steps=20_000, seeds=[201])
     print("| log | verdict | error | cost | travel | winner | CPU seconds |\n|---|---|--:|--:|--:|---|--:|")
     for row in sorted(runs, key=lambda row: tasks.index(row["task"])):
         figures = " | ".join(f"{row[key]:.2f}" if key in row else "" for key in ("error", "cost", "travel"))

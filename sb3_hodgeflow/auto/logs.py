@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from sb3_hodgeflow._options import option
 from sb3_hodgeflow._text import printable
 from sb3_hodgeflow.auto import plans
 from sb3_hodgeflow.hfps import HFPS
@@ -49,9 +50,16 @@ def learn_on(model: "AutoHFPS", plant: FittedPlant, effort: Effort, log_alone: b
     tuned = regulators.tuned_regulators(plant)
     model.objective = replace(plant.objective, tolerance={}, prices={})  # They are in the simulator's reward.
     model._set_for_the_run(_RUN_AFTER_A_LOG)
-    HFPS._learn_on(model, plant, effort)
+    # The race knows only the objective, so its entrants would let go of what else the user's controller holds.
+    is_settled = bool(log_alone and tuned and plant.also_held)
+    HFPS._learn_on(model, plant, effort._replace(n_updates=1) if is_settled else effort)
     leader = Finalist(LevelsEntrant.kind, "chooses levels of the action", model._agent())  # type: ignore[arg-type]
-    winner, reasons = choice.choose(plant, [*tuned, *(model.finalists or [leader])], log_alone)
+    winner, reasons = choice.choose(plant, tuned if is_settled else [*tuned, *(model.finalists or [leader])], log_alone)
+    if is_settled:
+        names = " and ".join(plant.log.observation_columns[i].name for i in plant.also_held)
+        reasons.insert(
+            0, f"Your controller also holds {names}, so this one does too. To steer it, use {option('track')}."
+        )
 
     if model._race is not None and not model._race.is_over:
         model._race = None

@@ -28,6 +28,8 @@ _MOST_STEPS, _MOST_CELLS = 25_000, 1_000_000
 # An episode of a plant that runs on lasts this many times its lag and dead time, up to the longest.
 _RESPONSES, _LONGEST_EPISODE = 8, 1000
 _SHOWN_STEPS = 400
+# A controller holds a reading if a standard deviation of it moves an action by this many of its own.
+_PULL = 0.1
 
 
 @runtime_checkable
@@ -349,6 +351,15 @@ class FittedPlant:
             )
 
         return min(self._rival.variants(), key=miss)
+
+    @cached_property
+    def also_held(self) -> tuple[int, ...]:
+        """The readings outside the objective on which the user's controller spends the actions that it has to spare."""
+        rival, tracked = self._rival, [pair.reading for pair in self.goal.pairs]
+        others, scale = np.setdiff1d(self.roles.causes, tracked), self.tape.scale
+        pulls = (rival.pulls[others] * scale[others, None] / scale[self.tape.width :]).max(axis=1)
+        strongest = np.argsort(-pulls)[: max(int(rival.acts.sum()) - len(tracked), 0)]
+        return tuple(others[strongest[pulls[strongest] > _PULL]].tolist())
 
     @cached_property
     def baseline(self) -> Rollout:

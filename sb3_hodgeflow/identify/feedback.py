@@ -15,7 +15,7 @@ DEPTH = 3
 #: How much of a move that a bound cuts off is forgotten in each step. At 0 the integral stops instead.
 TRACKINGS = (1.0, 0.3, 0.07, 0.0)
 _HELD_STEPS, _WINDOWS, _FEWEST_ROWS, _MOST_COLUMNS = 10, (1000, 40), 50, 20
-_LAGS = np.arange(9)
+_LAGS, _PULL_STEPS = np.arange(9), 10
 # The share of a prediction's error that the readings must explain, for an action to count as following them.
 _FOLLOWS = 0.01
 
@@ -39,6 +39,12 @@ class Rival:
     @property
     def state_width(self) -> int:
         return 1 + len(self.changes) + len(self.low)
+
+    @property
+    def pulls(self) -> np.ndarray:
+        """(columns, actions): the size of the action's answer to a step of one unit, some steps later."""
+        proportional = self.changes.reshape(DEPTH, -1, len(self.low)).sum(axis=0)
+        return np.abs(proportional + _PULL_STEPS * self.integral[:-1])
 
     def step(self, states: np.ndarray, rows: np.ndarray, applied: np.ndarray | None = None) -> np.ndarray:
         """A state is a mark that it has started, the last observations, and the action that it wanted."""
@@ -132,7 +138,7 @@ def _follows(tape: Tape, goal: Goal, rows: np.ndarray, valve: int) -> bool:
 
 
 def _best_fit(tape: Tape, goal: Goal, rows: np.ndarray, valve: int) -> tuple[float, np.ndarray]:
-    """A controller of the errors alone, unless one of all the columns leaves less than half as much unexplained."""
+    """A controller of the errors alone, unless one of all the columns leaves clearly less unexplained."""
     width = tape.width
     history = tape.history(rows, np.arange(DEPTH + 1), np.arange(width))
     terms = np.column_stack((history[:, 0], np.ones(len(rows)), -np.diff(history, axis=1).reshape(len(rows), -1)))
@@ -151,7 +157,7 @@ def _best_fit(tape: Tape, goal: Goal, rows: np.ndarray, valve: int) -> tuple[flo
         tries.append(_robust_fit(terms @ basis, moves))
         scatter, weights = next(fit for fit in tries if fit[0] <= 1.1 * min(other[0] for other in tries))
         fits.append((scatter, basis @ weights))
-    return fits[-1] if fits[-1][0] < 0.7 * fits[0][0] else fits[0]
+    return fits[-1] if fits[-1][0] < 0.9 * fits[0][0] else fits[0]
 
 
 def _summed(rows: np.ndarray, terms: np.ndarray, moves: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:

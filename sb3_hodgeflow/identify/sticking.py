@@ -13,6 +13,8 @@ _MOST_ROWS, _LAGS = 6000, np.arange(13)
 _BANDS = np.geomspace(0.05, 3.5, 32)
 # A sticking valve must explain this share more of a reading's changes, and this much more than chance does.
 _BETTER, _LOG_LIKELIHOOD = 0.05, 40.0
+# What a linear fit leaves of a smooth plant with no noise, as a share of its changes. Any band explains some of that.
+_EXPLAINED = 1e-3
 _RAMP_STEPS, _RAMP_SHARE = 30, 0.5
 _TOGETHER = 0.999  # A correlation.
 
@@ -39,7 +41,8 @@ def sticking_band(tape: Tape, valve: int, readings: np.ndarray) -> float | None:
     past = positions[rows[:, None] - lags].reshape(len(rows), -1)
     left = unexplained(given, np.hstack((tape.after[np.ix_(rows, readings)] / tape.scale[readings], past)))
     targets, past = left[:, : len(readings)], left[:, len(readings) :].reshape(len(rows), len(lags), -1)
-    errors = np.array([unexplained(past[..., i], targets).var(axis=0) for i in range(len(bands))]) + 1e-12
+    errors = np.array([unexplained(past[..., i], targets).var(axis=0) for i in range(len(bands))])
+    errors += _EXPLAINED * ((tape.after - tape.before)[rows][:, readings] / tape.scale[readings]).var(axis=0) + 1e-12
     gains = (1 - errors / errors[0]).max(axis=1)
     if gains.max() < max(_BETTER, 2 * _LOG_LIKELIHOOD / len(rows)):
         return None

@@ -146,12 +146,11 @@ def judge(plant: FittedPlant, rollout: Rollout, chosen: np.ndarray | slice = sli
     cost = _returns(plant, plant.baseline._replace(rewards=lacking)).mean()
     bias = _GAIN_BIAS * abs(gain) + _COST_BIAS * abs(cost)
 
-    # What the log's controller gains by running undisturbed is an estimate too.
-    undisturbed = _RIVAL_BIAS * abs(logged - _returns(plant, plant.logged).mean())
+    undisturbed = _doubt_about_the_rival(plant, float(cost))
     own, paired = (_standard_error(part.mean(axis=0)) for part in (theirs, gains))
     luck = math.hypot(own, paired) if n_played < theirs.shape[1] else _standard_error((gains + theirs).mean(axis=0))
     reach, gain_reach = (float(_REACH * math.hypot(of_members, error) + bias) for error in (luck, paired))
-    gain_reach += float(undisturbed)
+    reach, gain_reach = math.hypot(reach, undisturbed), gain_reach + undisturbed
     interval, gain_interval = (logged + gain - reach, logged + gain + reach), (gain - gain_reach, gain + gain_reach)
 
     if plant.tape.rewards is None and not plant.has_prices:  # No cost is below zero.
@@ -174,6 +173,21 @@ def judge(plant: FittedPlant, rollout: Rollout, chosen: np.ndarray | slice = sli
         warnings.append("On the simulator the model trips the plant more often than the logged controller does.")
         interval, gain_interval = _UNBOUNDED, _UNBOUNDED
     return Estimate(logged + gain, interval, logged, gain_interval, plant.tape.horizon, tuple(warnings))
+
+
+def _doubt_about_the_rival(plant: FittedPlant, cost: float) -> float:
+    """What the log's controller gains by running undisturbed is an estimate too.
+
+    Where a test signal caused most of the log's cost, the disturbances that are replayed may be largely the models'
+    own misfit to that signal. They would then vanish with it.
+    """
+    theirs = _returns(plant, plant.baseline).mean()
+    saved = abs(theirs - _returns(plant, plant.logged).mean())
+    if plant.rival is None or not saved:
+        return float(_RIVAL_BIAS * saved)
+    calm = plant.play(plant.rival, plant.scenes._replace(shocks=0 * plant.scenes.shocks), members=[0])
+    of_disturbances = np.clip(_returns(plant, calm).mean() - theirs, 0, abs(cost))
+    return float(_RIVAL_BIAS * saved + of_disturbances * (saved / (saved + abs(cost))) ** 2)
 
 
 def trips_more(ours: np.ndarray, theirs: np.ndarray) -> bool:

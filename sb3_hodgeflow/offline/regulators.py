@@ -82,7 +82,7 @@ def tuned_regulators(plant: FittedPlant) -> list[Finalist]:
     def loss(recipe: _Recipe) -> float:
         return math.inf if (regulator := designed(recipe)) is None else _loss(bench, regulator)
 
-    best = _Recipe()
+    best = _Recipe().tuned(held=plant.also_held)
     for alternatives in _choices(outline):
         tried = best, *alternatives(best, with_margin(best).tuning.rho)
         best = min(tried, key=lambda recipe: loss(with_margin(recipe)))
@@ -97,7 +97,7 @@ def _choices(outline: linear.Outline) -> Iterator[Callable[[_Recipe, float], lis
         yield lambda best, _: [best._replace(extra=outline.helpers)]
     if (free := len(outline.spans) - len(outline.goal.pairs)) > 0:
         holds = *((column,) for column in outline.spare[:3]), outline.spare[:free]
-        yield lambda best, _: [best.tuned(held=held) for held in holds]
+        yield lambda best, _: [best.tuned(held=held) for held in holds if not best.tuning.held]
     yield lambda best, _: [best._replace(order=order) for order in linear.ORDERS]
     # A regulator that is slower to believe surprises has margin to spare, and so can be bolder.
     yield lambda best, rho: [
