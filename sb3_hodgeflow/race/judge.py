@@ -11,7 +11,7 @@ from sb3_hodgeflow._stored import stored
 #: A cost within this share of the lowest is close to it, and so is one that the trials cannot tell from it.
 CLOSE = 0.04
 # Under the margin, a reading oscillates if it travels this many times as far as it otherwise does. The second factor is
-# enough if it also travels this much further than under another finalist.
+# enough if it also travels this much further than under a finalist that does as well in that trial.
 _OSCILLATION, _SOME_OSCILLATION, _FURTHER = 2.0, 1.5, 1.2
 # An offset counts if it is this many times another's, and this share of that other's mean error.
 _OFFSET_RATIO, _OFFSET_SHARE = 3.0, 0.2
@@ -71,21 +71,17 @@ def choose(
             lost.update(dict.fromkeys(out, reason))
             left[:] = [who for who in left if who not in out]
 
-    def alternatives(kind: str, who: int) -> list[int]:
+    def alternatives(kind: str, who: int, dearer: float = _ALTERNATIVE) -> list[int]:
         cost = mean(kind, "cost", who)
-        return [
-            other for other in left if mean(kind, "cost", other) <= cost + _ALTERNATIVE * changeable(cost, idle_cost)
-        ]
+        return [other for other in left if mean(kind, "cost", other) <= cost + dearer * changeable(cost, idle_cost)]
 
     def rule_out_flaw(reason: str, kind: str, flawed: Callable[[int], bool]) -> None:
         rule_out(reason, lambda who: flawed(who) and not all(map(flawed, alternatives(kind, who))))
 
     def oscillates(who: int) -> bool:
         plain = np.mean([trial.swing for trial in results["plain"][who][: len(results["margin"][who])]])
-        swing, least = (
-            mean("margin", "swing", who),
-            min(mean("margin", "swing", one) for one in alternatives("margin", who)),
-        )
+        swing = mean("margin", "swing", who)
+        least = min(mean("margin", "swing", one) for one in alternatives("margin", who, CLOSE))
         return bool(swing > plain * (_SOME_OSCILLATION if swing > _FURTHER * least else _OSCILLATION))
 
     def keeps_offset(who: int) -> bool:

@@ -46,3 +46,8 @@ def test_a_lead_that_the_trials_cannot_tell_does_not_count():
     calm = SOUND._replace(travel=0.001)
     results = {"plain": {0: [SOUND] * 2, 1: [calm._replace(cost=95), calm._replace(cost=115)]}}
     assert choose(results, [0, 1])[0] == 1
+
+
+@pytest.mark.parametrize(("cost", "winner"), [(85, 0), (100, 1)])
+def test_some_ringing_under_the_margin_counts_only_if_it_gains_nothing_there(cost, winner):
+    assert judged({"all": {"cost": 85}, "margin": {"swing": 0.16, "cost": cost}}, {})[0] == winner
