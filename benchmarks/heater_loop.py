@@ -1,8 +1,8 @@
 """``AutoHFPS`` on ``hodgeflow/Heater-v0`` beside its PI controller: as it comes, with no margin, and with limits.
 
-    python -m benchmarks.heater_loop [--tasks default …] [--seeds 200 201 …] [--out FILE]
+    python -m benchmarks.heater_loop [--tasks default …] [--seeds 210 211 …] [--out FILE]
 
-Each finished run is a line of the output file, and is not repeated. Seeds below 200 served the design.
+Each finished run is a line of the output file, and is not repeated. Seeds below 210 served the design.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 import sb3_hodgeflow
-from benchmarks.runs import Row, finished_runs, mean, play, train, winners
+from benchmarks.runs import SEEDS, Row, finished_runs, mean, play, train, winners
 from sb3_hodgeflow.envs.heater import PIController
 
 LIMIT = 328.5  # K, just above the highest set point
@@ -41,7 +41,7 @@ def run(task: str, seed: int, steps: int) -> Row:
 
 
 def main() -> None:
-    runs, pi = finished_runs(__doc__, "heater_loop", OBJECTIVES, run), measure(PIController())
+    runs, pi = finished_runs(__doc__, "heater_loop", OBJECTIVES, run, seeds=SEEDS), measure(PIController())
     print(f"| objective | share of the PI's cost | travel | largest move | steps past {LIMIT} K | winners |")
     print("|---|--:|--:|--:|--:|---|")
     for task in ("PI", *OBJECTIVES):

@@ -12,6 +12,8 @@ import gymnasium as gym
 import numpy as np
 
 Row = dict[str, Any]
+#: Those of the reported runs on simulators.
+SEEDS = (210, 211, 212)
 
 
 class Episode(NamedTuple):

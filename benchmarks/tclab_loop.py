@@ -1,9 +1,9 @@
 """``AutoHFPS("MlpPolicy", env, seed=seed).learn(1e5)`` on TCLab's model, and the tests of a loop's commissioning.
 
-    python -m benchmarks.tclab_loop [--seeds 200 201 …] [--out FILE]
+    python -m benchmarks.tclab_loop [--seeds 210 211 …] [--out FILE]
 
 The plant is heater 1 of ``tclab.TCLabModel`` (in the ``dev`` extra), with 20 s of dead time added and a scan of 10 s.
-Each finished run is a line of the output file, and is not repeated. Seeds below 200 served the design.
+Each finished run is a line of the output file, and is not repeated. Seeds below 210 served the design.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ import gymnasium as gym
 import numpy as np
 import tclab
 
-from benchmarks.runs import Row, finished_runs, play, train, winners
+from benchmarks.runs import SEEDS, Row, finished_runs, play, train, winners
 
 SCAN = 10.0  # s
 SET_POINTS = (30.0, 55.0)  # °C
@@ -158,7 +158,7 @@ def run(task: str, seed: int, steps: int) -> Row:
 
 
 def main() -> None:
-    runs, pi = finished_runs(__doc__, "tclab_loop", ["tclab"], run), commission(PI())
+    runs, pi = finished_runs(__doc__, "tclab_loop", ["tclab"], run, seeds=SEEDS), commission(PI())
     print("| test | PI | `AutoHFPS`, by seed |\n|---|--:|--:|")
     for key, title in TESTS.items():
         print(f"| {title} | {pi[key]:.3g} | {', '.join(f'{row[key]:.3g}' for row in runs)} |")

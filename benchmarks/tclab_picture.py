@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.runs import train
+from benchmarks.runs import SEEDS, train
 from benchmarks.tclab_loop import PI, SCAN, TCLabLoop, step_test
 
 SCANS = 90
@@ -19,7 +19,7 @@ TESTS = {
 
 
 def main() -> None:
-    controllers = {"PI": (PI(), "#8a8a8a"), "AutoHFPS": (train(TCLabLoop(), 200, 100_000)[0], "#0b62b0")}
+    controllers = {"PI": (PI(), "#8a8a8a"), "AutoHFPS": (train(TCLabLoop(), SEEDS[0], 100_000)[0], "#0b62b0")}
     figure = Figure(figsize=(9, 4.4), layout="constrained")
     axes, minutes = figure.subplots(2, 2, sharex=True, height_ratios=(3, 2)), np.arange(SCANS) * SCAN / 60
     for (above, below), (title, test) in zip(axes.T, TESTS.items(), strict=True):

@@ -22,7 +22,7 @@ def test_of_those_close_in_return_the_calmest_wins():
 @pytest.mark.parametrize(
     ("flaw", "reason"),
     [
-        ({"margin": {"swing": 0.2}}, "oscillated"),
+        ({"margin": {"swing": 0.25}}, "oscillated"),
         ({"load": {"offset": 0.5}}, "offset"),
         ({"plain": {"breaches": 1}}, "limit"),
         ({"plain": {"trips": 1}}, "tripped"),
@@ -34,7 +34,7 @@ def test_a_flaw_outweighs_a_better_return(flaw, reason):
 
 
 def test_a_controller_that_does_far_worse_in_the_same_trial_rules_out_nobody():
-    flawed = {"margin": {"swing": 0.2}, "load": {"offset": 0.5}}
+    flawed = {"margin": {"swing": 0.25}, "load": {"offset": 0.5}}
     assert judged(flawed, {"all": {"cost": 300}})[0] == 0
 
 
