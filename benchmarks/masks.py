@@ -22,9 +22,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 from benchmarks.runs import Row, finished_runs, mean
 from sb3_hodgeflow import AutoHFPS, record
 
-#: For each task, the best of the settings that were tried on seed 0.
+#: For each task, the best of three settings that were tried on seed 0.
 PPO: dict[str, dict[str, Any]] = {
-    "Pumps": {"learning_rate": 3e-3, "ent_coef": 0.0},
+    "Pumps": {"learning_rate": 1e-3},
     "Taxi": {"learning_rate": 3e-3, "ent_coef": 0.01},
 }
 RUNS = [f"{task}:{agent}" for task in PPO for agent in ("AutoHFPS", "MaskablePPO")]
@@ -53,7 +53,7 @@ def run(name: str, seed: int, steps: int) -> Row:
     model.learn(steps)
     seconds, env = time.process_time() - start, make(task)
     episodes = record(env, model, 100 * 200, noise=0, seed=10_000).episodes[:100]
-    return {"return": round(statistics.mean(e.rewards.sum() for e in episodes), 2), "seconds": round(seconds, 1)}
+    return {"return": round(statistics.fmean(e.rewards.sum() for e in episodes), 2), "seconds": round(seconds, 1)}
 
 
 def main() -> None:

@@ -1,9 +1,10 @@
 """Speed and memory of the fused path against SB3's DQN. Run it on an idle machine.
 
-    python benchmarks/speed.py [--steps 20000] [--repeats 3] [--out benchmarks/results/speed.json]
+    python benchmarks/speed.py [--steps 20000] [--repeats 3] [--all | --costs] [--out benchmarks/results/speed.json]
 
 Every measurement is a process of its own with one thread. The repeats are interleaved, and medians are reported. Both
 sides get the same environment from ``gym.make``. Each agent first makes a run of 12 steps, which is timed apart.
+On a processor with AVX-512, every library is kept to AVX2.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import llvmlite.binding
 import numpy as np
 
 SETTINGS = {
@@ -46,8 +48,11 @@ AGENTS: dict[str, Any] = {
     "K=0, DummyVecEnv": {"potential_steps": 0, "dummy": True},
     "K=0, autograd": {"potential_steps": 0, "fused": False},
 }
-ROWS = [("LunarLander-v3", agent) for agent in AGENTS if "Dummy" not in agent]
-ROWS += [("CartPole-v1", agent) for agent in ("SB3 DQN", "K=0", "K=0, options", "K=0, DummyVecEnv")]
+ROWS = [("LunarLander-v3", agent) for agent in ("SB3 DQN", "K=0", "K=1", "K=3")]
+ROWS += [("CartPole-v1", agent) for agent in ("SB3 DQN", "K=0")]
+OTHER_ROWS = [("LunarLander-v3", agent) for agent in ("K=0, options", "K=0, autograd")]
+OTHER_ROWS += [("LunarLander-v3", "SBX DQN")] * bool(importlib.util.find_spec("sbx"))
+OTHER_ROWS += [("CartPole-v1", agent) for agent in ("K=0, options", "K=0, DummyVecEnv")]
 
 
 def build(task: str, agent: str, seed: int) -> Any:
@@ -116,44 +121,46 @@ def memory(task: str, agent: str, steps: int, seed: int) -> dict[str, float]:
     return {"peak_mb": early, "peak_mb_after_five_times": peak_megabytes()}
 
 
-def products(widths: list[int], rows: int, forward: int, backward: int) -> list[tuple[np.ndarray, ...]]:
-    """Operands and result of every matrix product in so many passes of an MLP."""
-    rng = np.random.default_rng(0)
-    values, errors = ([rng.normal(size=(rows, width)).astype("f") for width in widths] for _ in range(2))
-    weights = [rng.normal(size=shape).astype("f") for shape in zip(widths[1:], widths, strict=False)]
-    ahead = [(values[i], w.T, np.empty_like(values[i + 1])) for i, w in enumerate(weights)]
-    back = [(errors[i + 1].T, values[i], np.empty_like(w)) for i, w in enumerate(weights)]
-    back += [(errors[i + 1], w, np.empty_like(errors[i])) for i, w in enumerate(weights) if i > 0]
-    return ahead * forward + back * backward
-
-
-def update(task: str, agent: str, steps: int, seed: int) -> dict[str, float]:
-    """Microseconds for one update, for its matrix products alone in NumPy's BLAS, and for a step of the environment."""
-    model, k = build(task, agent, seed).learn(10_000), AGENTS[agent]["potential_steps"]
-    hidden = [model.observation_space.shape[0], *model.policy.net_arch]
-    operands = products([*hidden, model.action_space.n], 64, 2, 1) + products([*hidden, 1], 128, k and k + 1, k)
-
-    def multiply() -> None:
-        for left, right, result in operands:
-            # Each of the two is the faster for some shapes: matmul avoids BLAS for an outer product.
-            (np.dot if left.shape[1] == 1 else np.matmul)(left, right, result)
-
-    parts = {"update_us": lambda: model.train(1), "products_us": multiply, "environment_us": stepper(gym.make(task))}
-    rounds = [[microseconds(function) for function in parts.values()] for _ in range(15)]
-    return dict(zip(parts, np.median(rounds, axis=0).tolist(), strict=True))
+def without_avx512() -> dict[str, str]:
+    """Variables that keep every library to AVX2, which is what most laptops have. None on any other processor."""
+    if not llvmlite.binding.get_host_cpu_features().get("avx512f"):
+        return {}
+    return {
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "",
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "OPENBLAS_CORETYPE": "Haswell",
+        "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    }
 
 
 def measure(kind: str, task: str, agent: str, steps: int, seed: int = 0, **variables: str) -> dict[str, float]:
-    variables |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    variables |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1") | without_avx512()
     command = [sys.executable, __file__, "--child", kind, task, agent, str(seed), "--steps", str(steps)]
     output = subprocess.run(command, env=os.environ | variables, check=True, stdout=subprocess.PIPE, text=True).stdout
     return json.loads(output.splitlines()[-1])
+
+
+def compare(rows: list[tuple[str, str]], steps: int, repeats: int) -> dict[str, list[dict[str, float]]]:
+    runs: dict[str, list[dict[str, float]]] = {}
+    for seed in range(repeats):
+        for task, agent in rows:
+            runs.setdefault(f"{task}, {agent}", []).append(measure("learn", task, agent, steps, seed))
+    speed = {row: statistics.median(run["steps_per_second"] for run in done) for row, done in runs.items()}
+    for row, done in runs.items():
+        ratio, peak = speed[row] / speed[f"{row.split(',')[0]}, SB3 DQN"], max(run["peak_mb"] for run in done)
+        print(f"{row:32} {speed[row]:6.0f} steps/s  {ratio:5.2f} × SB3  {peak:5.0f} MB")
+    return runs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", type=int, default=20_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--all", action="store_true", help="also options, autograd, SB3's VecEnv and SBX")
+    parser.add_argument("--costs", action="store_true", help="instead: compilation, memory and LunarLander's exhaust")
     parser.add_argument("--out", type=Path)
     parser.add_argument("--child", nargs=4, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -161,33 +168,23 @@ def main() -> None:
         kind, task, agent, seed = args.child
         if hasattr(os, "sched_setaffinity"):  # JAX ignores the thread variables.
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-        function = {f.__name__: f for f in (learn, update, memory, start, exhaust)}[kind]
+        function = {f.__name__: f for f in (learn, memory, start, exhaust)}[kind]
         print(json.dumps(function(task, agent, args.steps, int(seed))))
         return
 
     lander, results = "LunarLander-v3", {"steps": args.steps}
-    with tempfile.TemporaryDirectory() as empty:
-        results["first_start"] = measure("start", lander, "K=1", 0, NUMBA_CACHE_DIR=empty)
-        results["later_start"] = measure("start", lander, "K=1", 0, NUMBA_CACHE_DIR=empty)
     measure("start", lander, "K=1", 0)
-    runs: dict[str, list[dict[str, float]]] = {}
-    for seed in range(args.repeats):
-        for task, agent in ROWS:
-            extra = "autograd" in agent or "SBX" in agent  # These run once.
-            if not (extra and seed) and ("SBX" not in agent or importlib.util.find_spec("sbx")):
-                runs.setdefault(f"{task}, {agent}", []).append(measure("learn", task, agent, args.steps, seed))
-    speed = {row: statistics.median(run["steps_per_second"] for run in done) for row, done in runs.items()}
-    for row, done in runs.items():
-        ratio, peak = speed[row] / speed[f"{row.split(',')[0]}, SB3 DQN"], max(run["peak_mb"] for run in done)
-        print(f"{row:32} {speed[row]:6.0f} steps/s  {ratio:5.2f} × SB3  {peak:5.0f} MB")
-
-    for agent in ("K=0", "K=3"):
-        results[f"update, {agent}"] = measure("update", lander, agent, args.steps)
-    results["memory"] = measure("memory", lander, "K=1", args.steps)
-    results["exhaust"] = measure("exhaust", lander, "K=0", 0)
-    print(*(f"{name}: {values}" for name, values in results.items()), sep="\n")
+    if args.costs:
+        with tempfile.TemporaryDirectory() as empty:
+            results["first_start"] = measure("start", lander, "K=1", 0, NUMBA_CACHE_DIR=empty)
+            results["later_start"] = measure("start", lander, "K=1", 0, NUMBA_CACHE_DIR=empty)
+        results["memory"] = measure("memory", lander, "K=1", args.steps)
+        results["exhaust"] = measure("exhaust", lander, "K=0", 0)
+        print(*(f"{name}: {values}" for name, values in results.items()), sep="\n")
+    else:
+        results["learn"] = compare(ROWS + OTHER_ROWS * args.all, args.steps, args.repeats)
     if args.out:
-        args.out.write_text(json.dumps({**results, "learn": runs}, indent=1) + "\n")
+        args.out.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable
 from copy import copy, deepcopy
 from functools import partial
-from operator import attrgetter
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -17,7 +16,6 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from sb3_hodgeflow.learning.spaces import check_shapes
 
 _IMMUTABLE = {bool, int, float, str}
-_count = attrgetter("count")
 
 
 def make_if_id(env: Any, verbose: int = 0) -> Any:
@@ -80,22 +78,28 @@ class ResetWatch:
             if not isinstance(one.reset, _CountedReset):
                 vars(one)["reset"] = _CountedReset(one.reset)
         self._resets = [vars(one)["reset"] for one in watched]
+        self._total = -1
         self.accept()
 
     def accept(self) -> None:
         """The resets so far are the model's own."""
-        self._counts = list(map(_count, self._resets))
+        if self._total != _CountedReset.total:
+            self._total, self._counts = _CountedReset.total, [reset.count for reset in self._resets]
 
     def happened(self) -> bool:
-        return self._counts != list(map(_count, self._resets))
+        return self._total != _CountedReset.total and self._counts != [reset.count for reset in self._resets]
 
 
 class _CountedReset:
+    #: Of all environments. On most steps it has not changed, and no other count need be read.
+    total = 0
+
     def __init__(self, reset: Callable[..., Any]) -> None:
         self.__wrapped__, self.count = reset, 0  # `inspect` finds the signature under that name.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.count += 1
+        _CountedReset.total += 1
         return self.__wrapped__(*args, **kwargs)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,6 +36,14 @@ class Moves:
         arrays = {name: np.array(getattr(self, name), np.float64) for name in ("errors", "largest", "low", "high")}
         vars(self).update(arrays, shape=tuple(self.shape), dtype=np.dtype(self.dtype).name)
 
+    @cached_property
+    def _error_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.errors[:, :-1].T, self.errors[:, -1]
+
+    @cached_property
+    def _full_moves(self) -> np.ndarray:
+        return np.where(self.largest > 0, self.largest, np.inf)
+
     def inputs(self, observations: Observations, memory: Memory, levels: int = 7) -> Inputs:
         """The inputs of a network that reads the rows of :meth:`extend`, and has ``levels`` for each dimension."""
         size = len(self.low)
@@ -45,7 +54,8 @@ class Moves:
 
     def extend(self, rows: np.ndarray, last_actions: np.ndarray) -> np.ndarray:
         """Flattened observations, followed by their errors and the actions that were applied last."""
-        errors = rows.dot(self.errors[:, :-1].T) + self.errors[:, -1]
+        slopes, constants = self._error_terms
+        errors = rows.dot(slopes) + constants
         if self.sharpness:
             errors = np.arcsinh(self.sharpness * errors)
         return np.concatenate((rows, errors, last_actions.reshape(*rows.shape[:-1], -1)), axis=-1)
@@ -58,5 +68,5 @@ class Moves:
 
     def level(self, moves: np.ndarray) -> np.ndarray:
         """The inverse of :meth:`move`. A move larger than ``largest``, such as an operator's, lies beyond ±1."""
-        shares = moves / np.where(self.largest > 0, self.largest, np.inf)
+        shares = moves / self._full_moves
         return np.arcsinh(self.curve * shares) / math.asinh(self.curve) if self.curve else shares

@@ -135,7 +135,7 @@ class Actions(Columns):
         values = self.low[:, None] + padded * self.spacing[:, None]
         values = np.where(padded == self.levels[:, None] - 1, self.high[:, None], values)
         self.values = (values.round() if self.whole else values).astype(self.dtype)
-        self.row_starts = np.arange(len(self.levels)) * self.values.shape[1]
+        self._flat_values, self.row_starts = self.values.ravel(), np.arange(len(self.levels)) * self.values.shape[1]
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         return (rows - self.middle) / self.reach if self.continuous else super().encode(rows)
@@ -192,7 +192,7 @@ class Actions(Columns):
     def decode(self, levels: np.ndarray) -> np.ndarray:
         """Levels of shape (n, dimensions) to n actions in the user's units."""
         places = levels if len(self.row_starts) == 1 else levels + self.row_starts
-        return self.values.take(places).reshape(len(levels), *self.shape)
+        return self._flat_values[places].reshape(len(levels), *self.shape)
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of :meth:`decode`, for any actions inside the bounds."""

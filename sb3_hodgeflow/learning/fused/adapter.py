@@ -90,6 +90,7 @@ class FusedPath:
         self._settings: Settings | None = None
         self._lent: list[Any] = []  # The buffer's arrays, kept alive while `_replay` holds their addresses.
         self._replay: r.Replay | None = None
+        self._source: r.Replay | None = None  # Of the last minibatch.
         self._sampled: tuple[Any, ...] = ()  # What `_replay` was last found to fit.
 
     def distrust(self) -> None:
@@ -179,9 +180,11 @@ class FusedPath:
         if isinstance(source, Span):
             assert self._replay is not None
             span, replay = source, self._replay
+            if replay is not self._source:
+                self._source, batch.forbidden[:] = replay, False  # A buffer without masks leaves them as they are.
             draws = np.random.random((count, batch_size * min(replay.n_envs, 2)))
         else:
-            span, replay, draws = _NO_SPAN, lending.no_buffer(), _NO_DRAWS
+            span, replay, draws, self._source = _NO_SPAN, lending.no_buffer(), _NO_DRAWS, None
             sides = batch.inputs[:, :batch_size], batch.inputs[:, batch.after : batch.after + batch_size]
             sides[0][:], sides[1][:] = source.observations.T, source.next_observations.T
             actions = source.actions.reshape(batch.levels.shape)

@@ -4,6 +4,8 @@ They compute what ``runtime.memory.Inputs`` and ``common.experience.Experience``
 comes from data is checked here, and the adapter checks the arrays' sizes.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sb3_hodgeflow.learning.fused import records as r
@@ -25,7 +27,7 @@ def _load(address: int, kind: int) -> float:
 
 
 @inlined
-def scaled(feature: float, table: np.ndarray, j: int) -> float:
+def scaled(feature: float, table: np.ndarray, j: Any) -> float:
     """input = clip((feature − mean) × factor, ±limit)."""
     value, limit = (feature - table[r.MEAN, j]) * table[r.FACTOR, j], table[r.LIMIT, j]
     return limit if value > limit else -limit if value < -limit else value
@@ -33,7 +35,8 @@ def scaled(feature: float, table: np.ndarray, j: int) -> float:
 
 @inlined
 def _put(feature: float, table: np.ndarray, j: int, inputs: np.ndarray, sample: int) -> None:
-    inputs[j, sample] = scaled(feature, table, j)
+    row = np.uint64(j)  # An index without a sign needs no check.
+    inputs[row, np.uint64(sample)] = scaled(feature, table, row)
 
 
 @inlined
@@ -52,7 +55,7 @@ def _recall(
     depth, step = int(after), cell
     while depth < max(layout.window, 1) and not 0 <= step - oldest * n_envs < n_envs:
         step += n_cells * (step < n_envs) - n_envs
-        if replay.dones[step]:
+        if replay.dones[np.uint64(step)]:
             break
         depth += 1
 
@@ -60,6 +63,7 @@ def _recall(
         before, kind, stride = table[c, r.BEFORE], table[c, r.TYPE], table[c, r.STRIDE]
         symbols, low, at = columns[r.SYMBOLS, c], columns[r.LOW, c], int(columns[r.POSITION, c])
         seen, newer, step = c < layout.n_seen, 0.0, latest
+        middle, reach = columns[r.MIDDLE, c], columns[r.REACH, c]
         if seen:
             newer = _load((table[c, r.AFTER] if after else before) + cell * stride, kind)
             if symbols and not 0 <= newer - low < symbols:
@@ -72,7 +76,7 @@ def _recall(
         for _ in range(min(depth, layout.window)):
             value = _load(before + step * stride, kind)
             if not symbols:
-                feature = newer - value if seen else (value - columns[r.MIDDLE, c]) / columns[r.REACH, c]
+                feature = newer - value if seen else (value - middle) / reach
                 _put(feature, scaling, at, inputs, i)
             elif 0 <= value - low < symbols:
                 _put(1.0, scaling, at + int(value - low), inputs, i)
@@ -129,8 +133,8 @@ def sample(replay: r.Replay, layout: r.Layout, numbers: np.ndarray, draws: np.nd
         total -= numbers[r.REWARD_SHIFT] * (1 - discount * (1 - terminated))
         batch.values[r.REWARD, i] = total * numbers[r.REWARD_FACTOR]
         batch.values[r.DISCOUNT, i], batch.values[r.TERMINATED, i] = discount, terminated
-        for j in range(batch.forbidden.shape[1]):
-            batch.forbidden[i, j] = j < replay.forbidden.shape[1] and replay.forbidden[last, j]
+        for j in range(replay.forbidden.shape[1]):
+            batch.forbidden[i, j] = replay.forbidden[last, j]
 
         for side in range(2):
             step, place = last if side else cell, side * batch.after + i
