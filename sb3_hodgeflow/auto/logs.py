@@ -5,7 +5,6 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sb3_hodgeflow._options import option
 from sb3_hodgeflow._text import printable
 from sb3_hodgeflow.auto import plans
 from sb3_hodgeflow.hfps import HFPS
@@ -56,10 +55,7 @@ def learn_on(model: "AutoHFPS", plant: FittedPlant, effort: Effort, log_alone: b
     leader = Finalist(LevelsEntrant.kind, "chooses levels of the action", model._agent())  # type: ignore[arg-type]
     winner, reasons = choice.choose(plant, tuned if is_settled else [*tuned, *(model.finalists or [leader])], log_alone)
     if is_settled:
-        names = " and ".join(plant.log.observation_columns[i].name for i in plant.also_held)
-        reasons.insert(
-            0, f"Your controller also holds {names}, so this one does too. To steer it, use {option('track')}."
-        )
+        reasons.insert(0, choice.check_what_else_is_held(plant, winner))
 
     if model._race is not None and not model._race.is_over:
         model._race = None

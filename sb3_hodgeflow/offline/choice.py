@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_hodgeflow._options import option
 from sb3_hodgeflow.identify.batch import FittedPlant, Rollout
 from sb3_hodgeflow.identify.proposal import UninformativeLog, propose
 from sb3_hodgeflow.offline.bench import Bench, still_set_points
-from sb3_hodgeflow.offline.estimate import MOST_OUTSIDE, trips_more
+from sb3_hodgeflow.offline.estimate import MOST_OUTSIDE, estimate_on, trips_more
 from sb3_hodgeflow.race import judge
 from sb3_hodgeflow.race.finals import Finalist
 
@@ -81,6 +82,20 @@ def choose(plant: FittedPlant, finalists: Sequence[Finalist], must_be_safe: bool
         bounds = zip(plant.log.action_columns, plant.acted.low, plant.acted.high, strict=True)
         reasons += [f"It keeps {column.name} between {low:.4g} and {high:.4g}." for column, low, high in bounds]
     return Choice(finalists[best], list(dict.fromkeys(reasons)))
+
+
+def check_what_else_is_held(plant: FittedPlant, winner: Finalist) -> str:
+    """A sentence on the readings outside the objective that the winner holds, as the user's controller does.
+
+    :raises UninformativeLog: unless the winner is clearly better. No model was chosen for predicting them
+    """
+    names = " and ".join(repr(plant.log.observation_columns[i].name) for i in plant.also_held)
+    if estimate_on(plant, winner.agent).verdict != "better":
+        raise UninformativeLog(
+            f"The controller in {plant.log.source} also holds {names}, which the objective does not name, and no "
+            f"controller was found that does so and is clearly better. Give that a set point with {option('track')}."
+        )
+    return f"Your controller also holds {names}, so this one does too. To steer it, use {option('track')}."
 
 
 def _tried(bench: Bench, finalist: Finalist) -> _Record:

@@ -82,10 +82,14 @@ class PI:
 COUPLING = np.array([[0.9, -0.3], [0.4, 0.6]])
 
 
-def two_valves(n=3000, seed=0, together=False, offsets=None):
-    """Two coupled lags of 10 steps, each under a PI controller. Or the first reading's controller moves both valves."""
+def two_valves(n=3000, seed=0, together=False, offsets=None, second=None):
+    """Two coupled lags of 10 steps, each under a PI controller. Or the first reading's controller moves both valves.
+
+    ``second`` is a fixed set point for the second reading.
+    """
     rng, levels, rows = np.random.default_rng(seed), np.full(2, 50.0), []
     loops, set_points = [PI(1.0, 12.0), PI(1.0, 12.0)], rng.uniform(45, 55, (n, 2))
+    set_points[:, 1] = second or set_points[:, 1]
     for step in range(n):
         readings, aims = levels + 0.05 * rng.normal(size=2), set_points[[step // 90, step // 130], [0, 1]]
         valves = np.ravel([loop(pair) for loop, pair in zip(loops, zip(readings, aims))])  # noqa: B905

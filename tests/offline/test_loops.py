@@ -1,6 +1,7 @@
 """Logs with set points, which are learned from on a simulator."""
 
 import runpy
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -9,10 +10,10 @@ import pytest
 from sb3_hodgeflow import HFPS, AutoHFPS, Objective, estimate_return, record
 from sb3_hodgeflow.envs import PIController
 from sb3_hodgeflow.identify.proposal import UninformativeLog
-from sb3_hodgeflow.offline import regulators
+from sb3_hodgeflow.offline import choice, regulators
 from sb3_hodgeflow.plant.playing import play
 from tests.helpers import reload
-from tests.identify.loops import Loop
+from tests.identify.loops import COUPLING, Loop, two_valves
 
 pytestmark = pytest.mark.filterwarnings("ignore:the DataFrame")
 
@@ -90,6 +91,22 @@ def test_a_plant_test_on_a_loop_with_only_noise_gives_a_controller_that_follows_
     table = quiet.table(len(offsets), every=0, offsets=offsets).rename(columns={"TIC.OP [%]": "TIC.OP"})
     model = AutoHFPS.from_log(table, 0, n_updates=1)
     assert LOOP.error(model.controller(), 1500) < LOOP.error(n=1500)
+
+
+def test_a_reading_that_the_controller_in_service_holds_with_a_spare_valve_stays_held(monkeypatch):
+    """The second loop's set point is not in the log, so the objective has only the first."""
+    offsets = 0.1 * np.random.default_rng(1).normal(size=(1500, 2))
+    table = two_valves(1500, offsets=offsets, second=50.0).drop(columns="B.SP")
+    model = AutoHFPS.from_log(table, 0, n_updates=1)
+    assert "also holds 'B.PV'" in model.reasons[0]
+    controller, levels = model.controller(), np.full(2, 50.0)
+    for _ in range(300):
+        levels += (50 + COUPLING @ (controller([levels[0], 55.0, levels[1]]) - 50) - levels) * -np.expm1(-0.1)
+    assert levels == pytest.approx([55, 50], abs=0.3)
+
+    monkeypatch.setattr(choice, "estimate_on", lambda plant, agent: SimpleNamespace(verdict="cannot tell"))
+    with pytest.raises(UninformativeLog, match=r"also holds 'B\.PV'.*Give that a set point"):
+        AutoHFPS.from_log(table, 0, n_updates=1)
 
 
 def test_feedback_alone_gives_no_controller_even_with_a_reward():
