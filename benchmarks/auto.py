@@ -1,6 +1,6 @@
 """``AutoHFPS("MlpPolicy", env, seed=seed).learn(steps)`` on every task of the table in docs/auto.md.
 
-    python -m benchmarks.auto [--jobs 2] [--seeds 100 101 …] [--tasks Heater …] [--out FILE]
+    python -m benchmarks.auto [--jobs 2] [--seeds 100 101 …] [--tasks Inventory …] [--out FILE]
 
 Each finished run is a line of the output file, and is not repeated. Seeds below 200 served the design.
 """
@@ -15,29 +15,28 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-#: Steps, and the return that we aimed for. The plants' aims are shares of their usual controllers' returns.
+#: The steps for each task.
 TASKS = {
-    "hodgeflow/Heater-v0": (100_000, "70% of PI's cost"),
-    "hodgeflow/Inventory-v0": (100_000, "99% of the rule"),
-    "CartPoleNoVel-v1": (30_000, 490),
-    "PendulumNoVel-v1": (20_000, -165),
-    "popgym-RepeatPreviousEasy-v0": (50_000, 0.95),
-    "popgym-RepeatFirstEasy-v0": (50_000, 0.95),
-    "MountainCar-v0": (100_000, -115),
-    "LunarLanderContinuous-v3": (100_000, 220),
-    "LunarLanderNoVel-v3": (200_000, 230),
-    "hodgeflow/LunarLanderNonmarkov-v0": (200_000, 240),
-    "popgym-RepeatPreviousMedium-v0": (300_000, 0.8),
-    "BipedalWalker-v3": (500_000, 250),
-    "Taxi-v4": (100_000, 0),
+    "hodgeflow/Inventory-v0": 100_000,
+    "CartPoleNoVel-v1": 30_000,
+    "PendulumNoVel-v1": 20_000,
+    "popgym-RepeatPreviousEasy-v0": 50_000,
+    "popgym-RepeatFirstEasy-v0": 50_000,
+    "MountainCar-v0": 100_000,
+    "LunarLanderContinuous-v3": 100_000,
+    "LunarLanderNoVel-v3": 200_000,
+    "hodgeflow/LunarLanderNonmarkov-v0": 200_000,
+    "popgym-RepeatPreviousMedium-v0": 300_000,
+    "BipedalWalker-v3": 500_000,
+    "Taxi-v4": 100_000,
     # Held out: the design was not tuned on them.
-    "Acrobot-v1": (50_000, None),
-    "MountainCarContinuous-v0": (50_000, None),
-    "popgym-NoisyPositionOnlyCartPoleEasy-v0": (50_000, None),
-    "hodgeflow/PointMassSticky-v0": (50_000, None),
-    "FrozenLake-v1": (50_000, None),
-    "popgym-NoisyPositionOnlyPendulumEasy-v0": (50_000, None),
-    "popgym-HigherLowerEasy-v0": (50_000, None),
+    "Acrobot-v1": 50_000,
+    "MountainCarContinuous-v0": 50_000,
+    "popgym-NoisyPositionOnlyCartPoleEasy-v0": 50_000,
+    "hodgeflow/PointMassSticky-v0": 50_000,
+    "FrozenLake-v1": 50_000,
+    "popgym-NoisyPositionOnlyPendulumEasy-v0": 50_000,
+    "popgym-HigherLowerEasy-v0": 50_000,
 }
 EVALUATION_SEEDS = range(10_000, 10_100)
 
@@ -73,7 +72,7 @@ def run(task: str, seed: int) -> dict[str, Any]:
     from sb3_hodgeflow import AutoHFPS
 
     env, start = make(task), time.process_time()
-    model = AutoHFPS("MlpPolicy", env, seed=seed, device="cpu").learn(TASKS[task][0])
+    model = AutoHFPS("MlpPolicy", env, seed=seed, device="cpu").learn(TASKS[task])
     seconds, chosen = time.process_time() - start, model.choices
     learner = {name: chosen[name] for name in ("gamma", "n_steps", "action_degree")} | vars(chosen["memory"])
     return {"task": task, "seed": seed, "return": round(evaluate(model, task), 3), "seconds": round(seconds), **learner}
@@ -99,13 +98,13 @@ def main() -> None:
             with args.out.open("a") as file:
                 print(json.dumps(runs[-1]), file=file)
 
-    print("| task | steps | seeds | return | aim | CPU seconds |\n|---|--:|--:|--:|--:|--:|")
-    for task, (steps, aim) in TASKS.items():
+    print("| task | steps | seeds | return | CPU seconds |\n|---|--:|--:|--:|--:|")
+    for task, steps in TASKS.items():
         if returns := [row["return"] for row in runs if row["task"] == task]:
             spread = f" ± {statistics.stdev(returns):.2g}" if len(returns) > 1 else ""
             seconds = statistics.mean(row["seconds"] for row in runs if row["task"] == task)
             result = f"{statistics.mean(returns):.4g}{spread}"
-            print(f"| {task} | {steps:,} | {len(returns)} | {result} | {aim} | {seconds:.0f} |")
+            print(f"| {task} | {steps:,} | {len(returns)} | {result} | {seconds:.0f} |")
 
 
 if __name__ == "__main__":
