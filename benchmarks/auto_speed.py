@@ -3,35 +3,62 @@
     python -m benchmarks.auto_speed OTHER_CHECKOUT [--steps 100000] [--runs 2] [--out FILE]
 
 Each run is a process of its own with two threads. The first of each checkout compiles the kernels, and is given apart.
+The two take turns of half a second, so that a drift in the machine's speed strikes both.
 On a processor with AVX-512, every library is kept to AVX2.
 """
 
 import argparse
 import json
 import os
-import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from subprocess import PIPE
+
+import psutil
 
 from benchmarks.speed import without_avx512
 
 RUN = """
-import json, sys, time
+import os, sys
 import gymnasium as gym
 from sb3_hodgeflow import AutoHFPS
 
-wall, cpu = time.perf_counter(), time.process_time()
+print("ready", flush=True)
+input()
 AutoHFPS("MlpPolicy", gym.make("hodgeflow/Heater-v0"), seed=int(sys.argv[1])).learn(int(sys.argv[2]))
-print(json.dumps({"seconds": round(time.perf_counter() - wall, 1), "cpu_seconds": round(time.process_time() - cpu, 1)}))
+os._exit(0)
 """
+TURN = 0.5  # seconds
 
 
-def measure(checkout: Path, cache: Path, seed: int, steps: int) -> dict[str, float]:
+def paused_run(checkout: Path, cache: Path, seed: int, steps: int) -> psutil.Popen:
     variables = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "2") | without_avx512()
     variables |= {"PYTHONPATH": str(checkout.resolve()), "NUMBA_CACHE_DIR": str(cache)}
     command = [sys.executable, "-c", RUN, str(seed), str(steps)]
-    return json.loads(subprocess.check_output(command, cwd=checkout, env=os.environ | variables).splitlines()[-1])
+    run = psutil.Popen(command, cwd=checkout, env=os.environ | variables, stdin=PIPE, stdout=PIPE, bufsize=0)
+    run.stdout.readline()
+    run.suspend()
+    run.stdin.write(b"\n")
+    return run
+
+
+def seconds(runs: dict[str, psutil.Popen]) -> dict[str, float]:
+    """Give the runs the whole machine in turns, until all have ended."""
+    taken, running = dict.fromkeys(runs, 0.0), dict(runs)
+    while running:
+        for name, run in list(running.items()):
+            began = time.perf_counter()
+            run.resume()
+            try:
+                if run.wait(TURN):
+                    raise RuntimeError(f"The run of {name} checkout failed")
+                del running[name]
+            except psutil.TimeoutExpired:
+                run.suspend()
+            taken[name] += time.perf_counter() - began
+    return {name: round(total, 1) for name, total in taken.items()}
 
 
 def main() -> None:
@@ -45,9 +72,11 @@ def main() -> None:
     checkouts, rows = {"this": Path(__file__).parents[1], "other": args.other}, []
     with tempfile.TemporaryDirectory() as caches:
         for run in range(args.runs):
-            times = {name: measure(path, Path(caches, name), 200 + run, args.steps) for name, path in checkouts.items()}
+            times = seconds(
+                {k: paused_run(path, Path(caches, k), 200 + run, args.steps) for k, path in checkouts.items()}
+            )
             rows.append({"seed": 200 + run, "steps": args.steps, "compiles": run == 0, **times})
-            print(rows[-1], f"{times['this']['seconds'] / times['other']['seconds']:.2f} of the other's time")
+            print(rows[-1], f"{times['this'] / times['other']:.2f} of the other's time")
     if args.out:
         args.out.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 

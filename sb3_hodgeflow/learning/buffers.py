@@ -162,7 +162,7 @@ class TransitionBuffer(ReplayBuffer):
                 self._keep_final(row, ended)
         else:
             _write(self.next_observations, row, next_obs)
-        self.actions[row].flat = action
+        _write(self.actions, row, np.asarray(action))
         self.rewards[row], self.dones[row] = reward, done
         if self.charged is not None:
             self.charged[row] = reward

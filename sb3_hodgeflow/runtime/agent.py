@@ -136,7 +136,7 @@ class Agent:
     def _choose(self, scaled: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         """The value of each dimension's level."""
         outputs, choices = self.network(scaled), self.inputs.actions
-        if not math.isfinite(np.add.reduce(outputs, None)):
+        if not math.isfinite(sum(outputs.tolist()) if outputs.ndim == 1 else outputs.sum()):
             raise ValueError(DAMAGED)
         if self.moves is not None and self.moves.direct:
             return np.minimum(np.maximum(outputs.astype(np.float64), -1.0), 1.0)

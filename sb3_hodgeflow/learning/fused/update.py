@@ -27,8 +27,9 @@ def _greedy(outputs: np.ndarray, counts: np.ndarray, dueling: int, forbidden: np
         for d in range(len(counts)):
             best, highest = -1, outputs[start, i]
             for j in range(counts[d]):
-                if (best < 0 or outputs[start + j, i] > highest) and not forbidden[i, start - dueling + j]:
-                    best, highest = j, outputs[start + j, i]
+                value = outputs[np.uint64(start + j), i]  # No branch: the processor could not foresee it.
+                better = ((best < 0) | (value > highest)) & ~forbidden[i, np.uint64(start - dueling + j)]
+                best, highest = j if better else best, value if better else highest
             levels[i, d], start = best, start + counts[d]
 
 
@@ -39,7 +40,7 @@ def _q_value(outputs: np.ndarray, i: int, counts: np.ndarray, dueling: int, leve
     for d in range(len(counts)):
         mean = 0.0
         for j in range(counts[d]):
-            mean += outputs[start + j, i]
+            mean += outputs[np.uint64(start + j), i]
         check += mean
         total += outputs[start + levels[i, d], i] + (outputs[0, i] - mean / counts[d] if dueling else 0.0)
         start += counts[d]
@@ -110,11 +111,13 @@ def _q_error(q: r.Mlp, batch: r.Batch, counts: np.ndarray, dueling: int, conserv
         error[0, i] = slope * len(counts)
         for d in range(len(counts)):
             end, spread = start + counts[d], -dueling * slope / counts[d]
-            highest, total = -np.inf, 0.0
-            for j in range(start, end):
-                error[j, i], highest = spread, max(highest, outputs[j, i])
+            for row in range(np.uint64(start), np.uint64(end)):
+                error[row, i] = spread
             error[start + batch.levels[i, d], i] += slope - conservatism * share
             if conservatism:
+                highest, total = -np.inf, 0.0
+                for j in range(start, end):
+                    highest = max(highest, outputs[j, i])
                 for j in range(start, end):
                     outputs[j, i] = math.exp(max(SHARPNESS * (outputs[j, i] - highest), -40.0))
                     total += outputs[j, i]
