@@ -1,7 +1,7 @@
 """The CPU time and the memory that a log takes. Run ``python -m benchmarks.offline_size`` on Linux; it resumes.
 
 The logs are of TCLab's model in service, as CSV files. Each figure is of a whole process on one thread, with its
-imports. The kernels are compiled beforehand, which happens once for an installation.
+imports. Train something first, so that the kernels are compiled: that happens once for an installation.
 """
 
 import os
@@ -14,9 +14,9 @@ from benchmarks.offline_tasks import Results
 from benchmarks.runs import Row
 from benchmarks.service_logs import HOUR, tclab_in_service
 
-FROM_LOG = "from sb3_hodgeflow import AutoHFPS; AutoHFPS.from_log('log.csv', 200, progress_bar=False, n_updates={})"
+FROM_LOG = "from sb3_hodgeflow import AutoHFPS; AutoHFPS.from_log('log.csv', 200, progress_bar=False)"
 PROGRAMS = {
-    "from_log": ["-c", FROM_LOG.format(None)],
+    "from_log": ["-c", FROM_LOG],
     "hodgeflow train": ["-m", "sb3_hodgeflow", "train", "log.csv", "--out", "loop", "--seed", "200"],
 }
 
@@ -33,9 +33,8 @@ def measure(arguments: list[str], rows: int) -> Row:
 
 def main() -> None:
     results = Results("offline_size")
-    measure(["-c", FROM_LOG.format(1000)], 5000)
-    for rows in (25_000, 250_000):
-        for name, arguments in PROGRAMS.items():
+    for name, arguments in PROGRAMS.items():
+        for rows in (25_000, 250_000):
             results.get(f"{name}, {rows:,} rows", measure, arguments, rows)
     for name, row in results.found.items():
         print(f"{name}: {row['seconds']} s, {row['peak_gb']} GB")
