@@ -26,7 +26,7 @@ TABLE = LOOP.table(every=0, manual=(range(500, 700), range(2000, 2200)))
 def short_search():
     with pytest.MonkeyPatch.context() as patch:
         choices = regulators._choices
-        patch.setattr(regulators, "_choices", lambda outline: list(choices(outline))[:1])
+        patch.setattr(regulators, "_choices", lambda outline: list(choices(outline))[:2])
         yield
 
 
