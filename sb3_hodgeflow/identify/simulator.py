@@ -98,7 +98,7 @@ class Simulator(gym.Env):
         log = read(log).with_spaces(
             own.observation_space, _any_values(plant), own.observation_columns, own.action_columns, own.sample_time
         )
-        tape, ensemble, runs = Tape.of(log, whole=True), plant.ensemble, dict[int, np.ndarray]()
+        tape, ensemble, runs = Tape.of(log, whole=True), plant.ensemble, dict[Any, np.ndarray]()
         firsts, bounds = np.flatnonzero(tape.age == 0), (ensemble.low, ensemble.high)
         for length in np.unique(tape.lengths):
             starts = firsts[tape.lengths == length]

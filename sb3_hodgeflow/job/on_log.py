@@ -51,7 +51,8 @@ class LogJob:
             env = Simulator(plant)
             ours, theirs = (_TakingOver(one, env) for one in (controller, plant.rival.controller()))
             bench = Bench(env, ours, theirs, _RIVAL, plant.goal, _SEEDS, _BENCH_STEPS)
-            outcome = commission(bench, verdict, can_trip=plant.trip_charge is None and plant.tape.terminated.any())
+            can_trip = plant.trip_charge is None and bool(plant.tape.terminated.any())
+            outcome = commission(bench, verdict, can_trip)
         else:
             columns = self._log.observation_columns, self._log.action_columns
             outcome = Outcome(verdict, _RIVAL, Signals(*columns, self._goal, self._log.sample_time))
