@@ -213,17 +213,20 @@ def _doubts(plant: FittedPlant) -> list[str]:
 
 def outside_the_log(plant: FittedPlant, rollout: Rollout) -> float:
     """The share of the steps on which a reading is far beyond its logged range, or the action is one never tried."""
-    return float(np.average(_strayed(plant, rollout) | _untried(plant, rollout), weights=rollout.alive))
+    return float(np.average(_strayed(plant, rollout.observations) | _untried(plant, rollout), weights=rollout.alive))
 
 
 def share_astray(plant: FittedPlant, rollout: Rollout) -> float:
-    """The share of the steps on which a reading is far beyond its logged range."""
-    return float(np.average(_strayed(plant, rollout), weights=rollout.alive))
+    """The share of the steps on which a reading is far beyond its logged range.
+
+    No plant leaves the bounds of its own space, so what lies beyond those is the simulator's error.
+    """
+    return float(np.average(_strayed(plant, plant.as_seen(rollout.observations)), weights=rollout.alive))
 
 
-def _strayed(plant: FittedPlant, rollout: Rollout) -> np.ndarray:
+def _strayed(plant: FittedPlant, observations: np.ndarray) -> np.ndarray:
     columns = plant.roles.causes
-    logged, readings = plant.tape.before[:, columns], rollout.observations[:, :, 1:, columns]
+    logged, readings = plant.tape.before[:, columns], observations[:, :, 1:, columns]
     slack = _BEYOND * np.ptp(logged, axis=0)
     return ((readings < logged.min(axis=0) - slack) | (readings > logged.max(axis=0) + slack)).any(axis=3)
 

@@ -1,4 +1,5 @@
 import math
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import torch as th
 
 from benchmarks import offline_intervals
 from sb3_hodgeflow import estimate_return, record, simulator
-from sb3_hodgeflow.offline.estimate import Estimate, estimate_on
+from sb3_hodgeflow.offline.estimate import Estimate, estimate_on, share_astray
 from tests.helpers import Noise, make
 from tests.identify.loops import PI, Loop
 from tests.offline.plants import Dial, choice_table, dial_table
@@ -72,6 +73,15 @@ def test_a_short_log_cannot_tell_and_the_random_state_is_left_alone():
     estimate = estimate_return(lambda target: target, dial_table(300))
     assert "too short" in estimate.warnings[0] and estimate.verdict == "cannot tell"
     assert th.equal(before[0], th.get_rng_state()) and before[1] == np.random.get_state()[2]
+
+
+@pytest.mark.parametrize(("bounds", "share"), [((0, 100), 0.3), ((40, 60), 0.0)])
+def test_a_simulator_that_leaves_the_plants_own_bounds_is_not_blamed_on_the_controller(dithered, bounds, share):
+    readings = dithered.logged.observations[:, :, :11].copy()
+    readings[:, :, 8:, 0] = 1e4
+    ten_steps = dithered.logged._replace(observations=readings, alive=dithered.logged.alive[:, :, :10])
+    with mock.patch.multiple(dithered.seen, low=np.array([bounds[0], 0]), high=np.array([bounds[1], 100])):
+        assert share_astray(dithered, ten_steps) == pytest.approx(share)
 
 
 def test_a_model_of_another_shape_is_refused():
