@@ -15,7 +15,7 @@ from sb3_hodgeflow._options import option
 from sb3_hodgeflow._text import printable
 from sb3_hodgeflow.auto import entries, plans
 from sb3_hodgeflow.auto.entries import Entry
-from sb3_hodgeflow.auto.lookout import Lookout, screen
+from sb3_hodgeflow.auto.lookout import Lookout, has_crashes, screen
 from sb3_hodgeflow.auto.parameters import Parameters
 from sb3_hodgeflow.common.q_learner import QLearner
 from sb3_hodgeflow.hfps import HFPS, MlpPolicy, MultiInputPolicy
@@ -360,6 +360,9 @@ class AutoHFPS(HFPS):
                 self._say(f"Found what the reward asks for. {' '.join(str(self.objective).splitlines())}")
             if self._charge is None and goal.has_limits:
                 self._charge = LimitCharge.starting(goal, replay)
+        elif "exploration_hold" not in self._given and self.exploration_hold > 1 and has_crashes(replay):
+            self.exploration_hold = 1
+            self._say("Episodes end in a penalty, which holding a random action invites. Each now lasts one step.")
         self._settled = self.objective
 
     def _ignore(self, columns: Sequence[int]) -> None:

@@ -1,4 +1,4 @@
-"""Watches a run for what would mislead its learners: needless inputs, inputs that only rise, and rare outcomes."""
+"""Watches a run for what would mislead its learners: needless or rising inputs, rare outcomes, and crashes."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,6 +16,8 @@ from sb3_hodgeflow.plant.signals import Column
 # The rewards are reviewed when the buffer has grown by this share, and by this many steps.
 _GROWTH, _FEWEST_NEW = 0.05, 250
 _MOST_NAMED = 5
+# A crash pays less than all but this share of the other steps.
+_AS_BAD = 0.01
 
 
 class Lookout:
@@ -60,6 +62,20 @@ def screen(replay: TransitionBuffer, goal: Goal | None, columns: Sequence[Column
     needless = needless_columns(replay, seen, actions, [*named_in(goal, columns), *rising_in(replay)])
     sentence = f"Left out {_named(needless, columns)}: they neither responded to the actions nor bore on the reward."
     return needless, [sentence] * bool(needless)
+
+
+def has_crashes(replay: TransitionBuffer) -> bool:
+    """Whether episodes mostly terminate with a penalty, on a task whose other rewards vary and so show the way.
+
+    Holding a random action finds a goal that no reward leads to. Here it would only cause more crashes, and multi-step
+    targets would blame them on the actions that came before.
+    """
+    cells = replay.in_order()[0]
+    rewards, ended = replay.rewards.take(cells), replay.terminated(cells) > 0
+    if ended.all() or not ended.any():
+        return False
+    lowest, low, high = np.quantile(rewards[~ended], (_AS_BAD, 0.25, 0.75))
+    return bool(np.median(rewards[ended]) < lowest and low < high)
 
 
 def _named(chosen: Sequence[int], columns: Sequence[Column]) -> str:

@@ -78,3 +78,47 @@ def test_inputs_of_noise_are_not_read_in_training_or_after(tmp_path):
     other.set_parameters(model.get_parameters())
     for controller in (model.controller(), other.controller(), compiled(model, tmp_path, my_wrappers=["Padded"])):
         assert [controller(row) for row in rows] == [0, 1] * 10
+
+
+class Ledge(gym.Env):
+    """Ten steps that pay up to ``spread``, and then a ``last`` reward."""
+
+    observation_space, action_space = gym.spaces.Box(0, 10, (1,)), gym.spaces.Discrete(100)
+
+    def __init__(self, last, spread=1.0, terminates=True):
+        self.last, self.spread, self.terminates = last, spread, terminates
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        ends = self.t == 10
+        reward = self.last if ends else self.spread * self.np_random.random()
+        return np.full(1, self.t, np.float32), reward, ends and self.terminates, ends and not self.terminates, {}
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "holds"),
+    [
+        (Ledge(-5), {}, False),
+        (Ledge(-5), {"exploration_hold": 30}, True),
+        (Ledge(5), {}, True),  # A goal.
+        (Ledge(-5, spread=0), {}, True),  # No reward shows the way.
+        (Ledge(-5, terminates=False), {}, True),
+    ],
+)
+def test_random_actions_are_not_held_where_episodes_end_in_a_crash(env, given, holds):
+    always_random = {"exploration_final_eps": 1.0, "gradient_steps": 0, "memory": 0}
+    model = AutoHFPS("MlpPolicy", env, **always_random, **given, **SMALL).learn(1600)
+    repeats = np.mean(np.diff(model.replay_buffer.actions[1100:1600, 0, 0]) == 0)
+    assert repeats > 0.3 if holds else repeats < 0.04  # By chance, one action in 100 is the last one again.
+    assert model.choices["exploration_hold"] == (30 if holds else 1)
+
+
+def test_a_loaded_model_goes_on_without_holding(tmp_path):
+    AutoHFPS("MlpPolicy", Ledge(-5), **SMALL).learn(1100).save(tmp_path / "model")
+    model = AutoHFPS.load(tmp_path / "model", Ledge(-5)).learn(200)
+    assert model.exploration_hold == 1 and sum("penalty" in reason for reason in model.reasons) == 1
