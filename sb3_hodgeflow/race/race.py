@@ -118,7 +118,7 @@ class Race:
 
     def _judge(self, replay: TransitionBuffer) -> list[str]:
         standings, leader = self.standings, self.standings.leader
-        out = standings.judge(self._progress)
+        out = standings.judge(self._progress, slow_favourite=self.regulation is None)
         if standings.leader != leader:
             self.entrants[leader] = self.entrants.pop(leader)
         news = [

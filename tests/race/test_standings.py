@@ -4,14 +4,14 @@ import pytest
 from sb3_hodgeflow.race.standings import Standings
 
 
-def play(standings, pay, n_envs=1):
+def play(standings, pay, n_envs=1, slow_favourite=False):
     """Run a race of 10,000 steps, in episodes of 10. Returns the step at which each entrant dropped out."""
     dropped, steps = {}, 0
     while len(standings.running) > 1:
         who, steps = standings.next_up(steps / 10_000), steps + 10 * n_envs
         luck = np.random.default_rng(standings.seed).normal(0, 100)
         if standings.record([pay(who, steps) + luck for _ in range(n_envs)]):
-            dropped |= dict.fromkeys(standings.judge(steps / 10_000), steps)
+            dropped |= dict.fromkeys(standings.judge(steps / 10_000, slow_favourite), steps)
     return dropped
 
 
@@ -34,3 +34,12 @@ def test_the_favourite_may_come_late():
     standings = Standings([0, 1, 2])
     dropped = play(standings, lambda who, step: [-50 if step < 3500 else 20, 10, 0][who] + np.random.normal())
     assert standings.running == [0] and dropped[2] < 2500 and 6000 <= dropped[1] < 6100
+
+
+@pytest.mark.parametrize(
+    ("slow", "pay", "end"), [(True, 20, 3300), (True, 10, 6000), (True, 0, 6000), (False, 20, 6000)]
+)
+def test_a_slow_favourite_that_leads_clearly_wins_from_a_third_of_the_run(slow, pay, end):
+    np.random.seed(0)
+    dropped = play(Standings([0, 1]), lambda who, step: [pay, 10][who], slow_favourite=slow)
+    assert list(dropped.values()) == [pytest.approx(end, abs=20)]
