@@ -346,10 +346,14 @@ class AutoHFPS(HFPS):
         if not (self._settled or self._knows_a_log or self._champion or "ignored" in self.policy_kwargs):
             ignored, news = screen(replay, goal, columns[0])
             if ignored:
-                self._ignore(ignored)
+                self._shape(ignored=ignored)
             self._say(*news)
         entry = Entry(replay, self.learner, self._blueprint(), self._given, self._knows_a_log, goal, columns[0])
-        self._say(*entries.enter(race, entry))
+        found = entries.survey(race, entry)
+        self._say(*found.news)
+        if found.regulation is None:
+            self._adapt(race)
+        entries.enter(race, entry._replace(first=self.learner, blueprint=self._blueprint()), found)
         self._follow(race)
         if race.regulation is not None:
             holder, self._of_the_log = self._champion or self._of_the_log, None
@@ -360,14 +364,26 @@ class AutoHFPS(HFPS):
                 self._say(f"Found what the reward asks for. {' '.join(str(self.objective).splitlines())}")
             if self._charge is None and goal.has_limits:
                 self._charge = LimitCharge.starting(goal, replay)
-        elif "exploration_hold" not in self._given and self.exploration_hold > 1 and has_crashes(replay):
-            self.exploration_hold = 1
-            self._say("Episodes end in a penalty, which holding a random action invites. Each now lasts one step.")
         self._settled = self.objective
 
-    def _ignore(self, columns: Sequence[int]) -> None:
-        """Learners that are made from now on do not read these columns."""
-        self.policy_kwargs, self.replay_buffer.summaries = {**self.policy_kwargs, "ignored": columns}, {}
+    def _adapt(self, race: Race) -> None:
+        """Fit the shared settings to a task with no objective, before its learners are made."""
+        if "exploration_hold" not in self._given and self.exploration_hold > 1 and has_crashes(self.replay_buffer):
+            self.exploration_hold = 1
+            self._say("Episodes end in a penalty, which holding a random action invites. Each now lasts one step.")
+        is_free = not (
+            self._knows_a_log or self._weights_were_given or {"policy_kwargs", "train_freq"} & {*self._given}
+        )
+        if is_free and race.umpire.horizon > plans.LONG_RUN and not plans.is_wide(self.policy.inputs.observations):
+            self._choose(plans.for_a_long_run(self.train_freq.frequency * self.n_envs))  # type: ignore[union-attr]
+            self._shape(net_arch=plans.LARGE_NETWORK)
+            self._setup_lr_schedule()
+            super()._make_policy()
+            self._say("The run is long, so the learners get larger networks and minibatches.")
+
+    def _shape(self, **policy_kwargs: Any) -> None:
+        """For the learners that are made from now on."""
+        self.policy_kwargs, self.replay_buffer.summaries = {**self.policy_kwargs, **copy.deepcopy(policy_kwargs)}, {}
 
     def _follow(self, race: Race) -> None:
         self.learner = race.leader.learner

@@ -56,14 +56,25 @@ class Entry(NamedTuple):
     columns: Sequence[Column]
 
 
-def enter(race: Race, entry: Entry) -> list[str]:
-    """Start the race proper, and return sentences on what was found."""
+class Survey(NamedTuple):
+    """What the first steps show of the task, with sentences that say so."""
+
+    window: int
+    regulation: Regulation | None
+    news: list[str]
+
+
+def survey(race: Race, entry: Entry) -> Survey:
+    goes_on = race.veterans is not None
+    window, news = (entry.first.policy.memory.window, []) if goes_on else _window_needed(entry, race.umpire.steps)
+    return Survey(window, regulation_for(entry, window, race.umpire.horizon, race.veterans or ()), news)
+
+
+def enter(race: Race, entry: Entry, found: Survey) -> None:
+    """Start the race proper."""
+    (window, regulation, _), actions = found, entry.first.policy.actions
     if race.veterans is not None:
-        regulation = regulation_for(entry, entry.first.policy.memory.window, race.umpire.horizon, race.veterans)
-        race.enter([race.leader], regulation)
-        return []
-    window, news = _window_needed(entry, race.umpire.steps)
-    regulation, actions = regulation_for(entry, window, race.umpire.horizon), entry.first.policy.actions
+        return race.enter([race.leader], regulation)
     if entry.knows_a_log:
         chosen = plans.AFTER_A_LOG
     elif plans.is_wide(entry.first.policy.inputs.observations):
@@ -71,7 +82,6 @@ def enter(race: Race, entry: Entry) -> list[str]:
     else:
         chosen = (plans.beside_guests if regulation and regulation.guests else plans.entrants)(window, actions)
     race.enter([LevelsEntrant(learner) for learner in _learners(entry, chosen)], regulation)
-    return news
 
 
 def _window_needed(entry: Entry, steps: int) -> tuple[int, list[str]]:

@@ -1,7 +1,7 @@
 """What ``AutoHFPS.get_parameters`` gives. Weights alone do not decide its actions."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sb3_hodgeflow.auto import plans
 from sb3_hodgeflow.learning.settings import Settings
@@ -12,26 +12,30 @@ if TYPE_CHECKING:
 
 
 class Parameters(dict):
-    """SB3's parameters, with the leader's settings, the columns that it ignores, and a winner of another kind."""
+    """SB3's parameters, with the leader's settings, layers and ignored columns, and a winner of another kind."""
 
     settings: Settings
     ignored: Sequence[int]
+    net_arch: Sequence[int] | None
     champion: Finalist | None
 
     @classmethod
     def of(cls, model: "AutoHFPS", weights: dict[str, dict]) -> "Parameters":
         parameters = cls(weights)
         parameters.settings, parameters.ignored = model.settings, model.policy.ignored
+        parameters.net_arch = model.policy_kwargs["net_arch"]
         parameters.champion = model._champion and model._champion._replace(agent=model.agent())  # type: ignore[arg-type]
         return parameters
 
     def prepare(self, model: "AutoHFPS") -> None:
         """Give the model networks that these weights fit, and this winner. That ends its race."""
-        reads_alike = (self.settings.memory, self.ignored) == (model.memory, model.policy.ignored)
-        if reads_alike and not (self.champion or model._champion):
+        changes: dict[str, Any] = {} if self.ignored == model.policy.ignored else {"ignored": self.ignored}
+        if "policy_kwargs" not in model._given and self.net_arch != model.policy_kwargs["net_arch"]:
+            changes["net_arch"] = self.net_arch
+        if self.settings.memory == model.memory and not (changes or self.champion or model._champion):
             return
-        if self.ignored != model.policy.ignored:
-            model._ignore(self.ignored)
+        if changes:
+            model._shape(**changes)
         model._race, model._decided, model._champion, model._last_state = None, True, self.champion, None
         model._choose({name: getattr(self.settings, name) for name in plans.FAVOURITE})
         model.memory = self.settings.memory

@@ -51,6 +51,19 @@ def for_the_run(total_timesteps: int, n_envs: int, train_freq: int | None) -> di
     }
 
 
+#: A longer run has the steps to fill larger networks. Beside a regulator, which mostly wins, they would only cost time.
+LONG_RUN, LARGE_NETWORK = 150_000, [128, 128]
+
+
+def for_a_long_run(round_steps: int) -> dict[str, Any]:
+    """:param round_steps: the steps between two rounds of updates, over all environments"""
+    return {
+        "batch_size": 128,
+        "gradient_steps": max(round(round_steps / 4), 1),
+        "learning_rate": "lin_2e-3",
+    }
+
+
 def _plan(gamma: float, n_steps: int, memory: Memory, td_clip: float, action_degree: Any = None) -> dict[str, Any]:
     """What sets one learner apart."""
     return {"gamma": gamma, "n_steps": n_steps, "memory": memory, "td_clip": td_clip, "action_degree": action_degree}

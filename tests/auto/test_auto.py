@@ -233,3 +233,35 @@ def test_a_long_warm_up_still_ends_in_a_choice():
 
 def test_a_wide_observation_gets_a_shorter_buffer():
     assert AutoHFPS("MlpPolicy", Noise(spaces.Box(0, 1, (2000,)))).choices["buffer_size"] == 25_000
+
+
+def widths(model):
+    return [len(weights) for weights in model.agent().network.weights[:-1]]
+
+
+@pytest.mark.parametrize(
+    ("env", "steps", "given", "layers", "batch_size"),
+    [
+        (Echo(1), 150_001, {}, [128, 128], 128),
+        (Echo(1), 150_000, {}, [64, 64], 64),
+        (Echo(1), 150_001, {"batch_size": 32}, [128, 128], 32),
+        (Echo(1), 150_001, {"policy_kwargs": {"net_arch": [16]}}, [16], 64),
+        ("hodgeflow/Heater-v0", 150_001, {}, [64, 64], 64),
+    ],
+)
+def test_a_long_run_without_set_points_gets_larger_networks(env, steps, given, layers, batch_size):
+    model = AutoHFPS("MlpPolicy", env, learning_starts=1000, seed=0, **given)
+    model.learn(steps, lambda *_: model.num_timesteps < 1100)
+    assert (widths(model), model.choices["policy_kwargs"]["net_arch"]) == (layers, layers)
+    assert {learner.settings.batch_size for learner in model._learners()} == {batch_size}
+
+
+def test_the_larger_networks_are_saved_resumed_and_handed_on(tmp_path):
+    model = AutoHFPS("MlpPolicy", Echo(1), learning_starts=200, seed=0)
+    model.learn(2e5, lambda *_: model.num_timesteps < 300, checkpoint=tmp_path / "run")
+    other, loaded = AutoHFPS("MlpPolicy", Echo(1)), AutoHFPS.load(tmp_path / "run", Echo(1))
+    other.set_parameters(tmp_path / "run")
+    assert_same(other.policy.state_dict(), model.policy.state_dict(), rtol=0, atol=0)
+    assert_same_race(loaded, model)
+    loaded.learn(100, reset_num_timesteps=False)
+    assert widths(loaded) == [128, 128] and loaded.choices == model.choices and loaded._n_updates > model._n_updates
