@@ -1,7 +1,5 @@
 """What each controller costs, and whether it oscillates, as the plant's gain and dead time change."""
 
-import itertools
-
 import numpy as np
 
 from sb3_hodgeflow.job.answer import Check
@@ -10,13 +8,11 @@ from sb3_hodgeflow.job.outcome import MarginMap
 from sb3_hodgeflow.job.probes import Loaded, Mistuned
 from sb3_hodgeflow.job.step_tests import LOAD, LONGEST, SHORTEST
 from sb3_hodgeflow.plant.objective import Objective
+from sb3_hodgeflow.plant.oscillation import is_oscillation, large_error, swings_of
 from sb3_hodgeflow.plant.steps import Steps
 
 _MULTIPLES = 3  # The map reaches to this many times the margin.
 _FEWEST_STEPS, _MOST_EPISODES = 400, 4  # In each cell
-# So many large swings of the error in a row are an oscillation, provided that the mean error has grown by the factor
-# beside them. Without that, a periodic load would count as one.
-_OSCILLATIONS = ((5, 1.15), (4, 1.5), (3, 2.0))
 
 
 def margin_map(bench: Bench) -> MarginMap | None:
@@ -92,8 +88,8 @@ class _Judge:
         self._goal, self._calm = bench.goal, bench.episodes[:count]
         self.has_costs = bool((bench.returns < 0).all())
         errors = [np.abs(bench.goal.errors(bench.all_steps(side, "observations"))) for side in SIDES]
-        usual, mean = (np.min([find(one, axis=0) for one in errors], axis=0) for find in (np.median, np.mean))
-        self._large, self._unit = np.maximum(3 * usual, mean / 3), mean + np.finfo(float).tiny
+        self._large = large_error(errors)
+        self._unit = np.min([one.mean(axis=0) for one in errors], axis=0) + np.finfo(float).tiny
         own = [self._error([both[side].observations[:length] for both in self._calm]) for side in SIDES]
         self._before = np.minimum(*own), own[RIVAL]
 
@@ -106,32 +102,8 @@ class _Judge:
             return np.nan, "trips"
         error = self._error([run.observations for run in whole])
         cost = -np.concatenate(list(map(rewards_of, whole))).mean() if self.has_costs else (error / self._unit).sum()
-        swings = np.max([self._swings(run.observations) for run in whole], axis=0)
-        signs = [(swings >= least) & (error > factor * self._before[side]) for least, factor in _OSCILLATIONS]
-        return float(cost), "oscillates" if np.any(signs) else ""
+        swings = np.max([swings_of(self._goal, run.observations, self._large) for run in whole], axis=0)
+        return float(cost), "oscillates" if is_oscillation(swings, error, self._before[side]) else ""
 
     def _error(self, episodes: list[np.ndarray]) -> np.ndarray:
         return np.abs(self._goal.errors(np.concatenate(episodes))).mean(axis=0)
-
-    def _swings(self, rows: np.ndarray) -> list[int]:
-        errors = self._goal.errors(rows)
-        set_points = rows[:, [pair.reading for pair in self._goal.pairs]] - errors
-        return list(map(swings_in_a_row, errors.T, set_points.T, self._large))
-
-
-def swings_in_a_row(errors: np.ndarray, set_points: np.ndarray, large: float) -> int:
-    """The most times in a row that the error goes beyond ``large``, to one side and then the other, at an even pace.
-
-    A jump of the set point starts the count again.
-    """
-    jumps = np.cumsum(np.abs(np.diff(set_points, prepend=set_points[0])) > large)
-    outside = np.flatnonzero(np.abs(errors) > large)
-    arrivals = outside[np.diff(np.sign(errors[outside]), prepend=0) != 0]
-    most = min(len(arrivals), 1)
-    gaps: list[int] = []
-    for earlier, later in itertools.pairwise(arrivals.tolist()):
-        gaps = [*gaps, later - earlier] if jumps[earlier] == jumps[later] else []
-        while gaps and max(gaps) > 2 * min(gaps):
-            del gaps[0]
-        most = max(most, len(gaps) + 1)
-    return most

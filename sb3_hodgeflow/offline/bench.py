@@ -9,6 +9,7 @@ from sb3_hodgeflow.identify.batch import FittedPlant, Rollout
 from sb3_hodgeflow.identify.ensemble import MEMBERS
 from sb3_hodgeflow.identify.episodes import Scenes
 from sb3_hodgeflow.offline.estimate import share_astray
+from sb3_hodgeflow.plant.oscillation import is_oscillation, large_error, swings_of
 from sb3_hodgeflow.race import judge
 from sb3_hodgeflow.runtime import Agent
 
@@ -19,6 +20,8 @@ _SET_POINT_STEP, _LOAD_STEP = 3.0, 0.5
 # A controller may travel this many times as far as the one in service, or this share of the span in a step. The report
 # of `hodgeflow train` fails one that goes a little further.
 _ALLOWED_TRAVEL, _LITTLE_TRAVEL = 2.7, 0.001
+# A controller oscillates if it does so in more than this share of the episodes.
+_SELDOM = 0.15
 
 
 class Bench:
@@ -53,6 +56,19 @@ class Bench:
         """Each array starts with the axes (members, gains, episodes)."""
         played = self.plant.play(agent, self._scenes, self._gain, members=self._members)
         return Rollout(*(part.reshape(len(part), -1, self._count, *part.shape[2:]) for part in played))
+
+    def oscillates(self, agent: Agent) -> bool:
+        """Whether it does when gain and dead time are both higher by the margin, as the report will ask."""
+        goal, scenes = self.plant.goal, self._scenes.take(np.tile(np.arange(self._count), 2))
+        if not goal.margin or self.plant.acted.whole.any():
+            return False
+        off = np.repeat((1, 1 + goal.margin), self._count)
+        calm, pushed = np.split(self.plant.play(agent, scenes, off, off, self._members).observations, 2, axis=1)
+        episodes = [seen.reshape(-1, *seen.shape[2:]) for seen in (calm, self.baseline.observations, pushed)]
+        ours, theirs, grown = (np.abs(goal.errors(seen)) for seen in episodes)
+        large, before = large_error([np.vstack(ours), np.vstack(theirs)]), np.minimum(ours.mean(1), theirs.mean(1))
+        swings = [np.array(swings_of(goal, seen, large)) for seen in episodes[2]]
+        return bool(np.mean(list(map(is_oscillation, swings, grown.mean(1), before))) > _SELDOM)
 
     def costs(self, rollout: Rollout) -> np.ndarray:
         """What each episode lacks of the best reward on every step. A trip does not end the count."""

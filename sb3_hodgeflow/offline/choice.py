@@ -30,7 +30,7 @@ class _Record(NamedTuple):
     """:param shares: for each member, the finalist's cost as a multiple of that of the controller in service
     :param worst_share: the same in its worst case
     :param trials: by their kind, as the race's judge takes them
-    :param is_restless: whether it travels far more than the controller in service
+    :param flaw: a clause on why the report would not pass it, if there is a reason
     :param danger: a clause on why it may not go to the plant. It is empty if it may
     """
 
@@ -38,7 +38,7 @@ class _Record(NamedTuple):
     worst_share: float
     trials: dict[str, list[judge.Trial]]
     danger: str
-    is_restless: bool
+    flaw: str
 
 
 def choose(plant: FittedPlant, finalists: Sequence[Finalist], must_be_safe: bool = True) -> Choice:
@@ -65,13 +65,13 @@ def choose(plant: FittedPlant, finalists: Sequence[Finalist], must_be_safe: bool
         for kind, trials in record.trials.items():
             results.setdefault(kind, {})[who] = trials
     running = safe or list(range(len(finalists)))
-    if any(not records[who].is_restless and records[who].shares.max() < 1 for who in safe):
-        running = [who for who in safe if not records[who].is_restless]
+    if any(not records[who].flaw and records[who].shares.max() < 1 for who in safe):
+        running = [who for who in safe if not records[who].flaw]
     best, lost = judge.choose(results, running)
 
     for who, (finalist, record) in enumerate(zip(finalists, records, strict=True)):
         if who != best:
-            why = lost.get(who) or record.danger or "it moved the action far more than the one in service"
+            why = lost.get(who) or record.danger or record.flaw
             reasons.append(f"Passed over the controller that {finalist.description}: {why}.")
     (kind, description, _), (shares, worst_share, *_) = finalists[best], records[best]
     reasons.append(
@@ -121,7 +121,12 @@ def _tried(bench: Bench, finalist: Finalist) -> _Record:
         danger = "it trips the plant more often than the one in service"
     elif shares.max() > WORST_ALLOWED and not _is_restrained(plant):
         danger = f"it may cost {shares.max():.2g} times as much as the one in service"
-    return _Record(shares, worst.mean() / theirs.mean(), trials, danger, bench.excess_travel(played) > 1.1)
+    flaw = ""
+    if bench.excess_travel(played) > 1.1:
+        flaw = "it moved the action far more than the one in service"
+    elif not danger and bench.oscillates(finalist.agent):
+        flaw = "it oscillated when the gain and the dead time were off"
+    return _Record(shares, worst.mean() / theirs.mean(), trials, danger, flaw)
 
 
 def _is_restrained(plant: FittedPlant) -> bool:

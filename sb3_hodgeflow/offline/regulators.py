@@ -34,7 +34,8 @@ _JITTER, _ALLOWED_JITTER, _NO_JITTER = 0.15, 1.8, 0.002
 # The same for a first move beyond this share of the span.
 _BUMP, _ALLOWED_BUMP = 0.06, 0.01
 # The regulator's model is a model of a model, so it keeps further from oscillating than one fitted to a plant.
-_MARGIN = 2 * LEAST_MARGIN
+# If it oscillates on the simulator all the same, it is tuned again with the second margin.
+_MARGINS = 2 * LEAST_MARGIN, 3 * LEAST_MARGIN
 _LIMIT_CHARGE, _ASTRAY_CHARGE = 5.0, 10.0
 
 
@@ -50,7 +51,7 @@ class _Recipe(NamedTuple):
 
 
 def tuned_regulators(plant: FittedPlant) -> list[Finalist]:
-    """The linear regulator with the best worst case, if the plant can have one."""
+    """The linear regulator with the best worst case, if the plant can have one, and calmer ones if it oscillates."""
     if plant.acted.whole.any() or plant.seen.whole.any():
         return []
     tape, bench, steps = plant.tape, Bench(plant, _TUNING_STEPS, _TUNING_MEMBERS), _probed(plant)
@@ -68,11 +69,11 @@ def tuned_regulators(plant: FittedPlant) -> list[Finalist]:
         except np.linalg.LinAlgError:
             return None
 
-    def with_margin(recipe: _Recipe) -> _Recipe:
+    def with_margin(recipe: _Recipe, margin: float) -> _Recipe:
         """With ρ raised until there is margin. If there never is, as it was."""
 
         def has_margin(rho: float) -> bool:
-            return (regulator := designed(recipe.tuned(rho=rho))) is not None and regulator.margin >= _MARGIN
+            return (regulator := designed(recipe.tuned(rho=rho))) is not None and regulator.margin >= margin
 
         rhos = _RHOS[min(0.99 * recipe.tuning.rho, _RHOS[-1]) <= _RHOS].tolist()
         place = 0 if has_margin(rhos[0]) else bisect_left(rhos, True, key=has_margin)
@@ -82,12 +83,22 @@ def tuned_regulators(plant: FittedPlant) -> list[Finalist]:
     def loss(recipe: _Recipe) -> float:
         return math.inf if (regulator := designed(recipe)) is None else _loss(bench, regulator)
 
-    best = _Recipe().tuned(held=plant.also_held)
-    for alternatives in _choices(outline):
-        tried = best, *alternatives(best, with_margin(best).tuning.rho)
-        best = min(tried, key=lambda recipe: loss(with_margin(recipe)))
-    regulator = designed(with_margin(best))
-    return [Finalist("linear", "is a linear regulator, tuned on all members", regulator.agent)] if regulator else []
+    def searched(margin: float) -> Regulator | None:
+        def charged(recipe: _Recipe) -> float:
+            regulator = designed(recipe := with_margin(recipe, margin))
+            return loss(recipe) + _NO_MARGIN * (regulator is None or regulator.margin < margin)
+
+        best = _Recipe().tuned(held=plant.also_held)
+        for alternatives in _choices(outline):
+            best = min(best, *alternatives(best, with_margin(best, margin).tuning.rho), key=charged)
+        return designed(with_margin(best, margin))
+
+    found = []
+    for regulator in filter(None, map(searched, _MARGINS)):
+        found.append(Finalist("linear", "is a linear regulator, tuned on all members", regulator.agent))
+        if not bench.oscillates(regulator.agent):
+            break
+    return found
 
 
 def _choices(outline: linear.Outline) -> Iterator[Callable[[_Recipe, float], list[_Recipe]]]:
@@ -124,7 +135,7 @@ def _loss(bench: Bench, regulator: Regulator) -> float:
     loss += _BUMP * math.log(max(_bump(plant, regulator.agent) / _ALLOWED_BUMP, 1.0))
     if plant.tape.rewards is not None:  # The log's reward knows nothing of the limits.
         loss += math.log1p(_LIMIT_CHARGE * breaches(plant.tape, plant.goal, played.observations[:, 0]).mean())
-    return loss + _NO_MARGIN * (regulator.margin < _MARGIN)
+    return loss
 
 
 def _bump(plant: FittedPlant, agent: Agent) -> float:

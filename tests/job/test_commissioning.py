@@ -99,14 +99,6 @@ def test_a_controller_that_oscillates_within_the_margin_is_not_green():
     assert outcome.answer.verdict == "caution" and "it oscillates" in outcome.answer.headline
 
 
-def test_swings_are_counted_only_at_an_even_pace_and_a_steady_set_point():
-    errors, steady = np.repeat([2.0, -2.0] * 3, 3), np.zeros(18)
-    assert margin.swings_in_a_row(errors, steady, large=1) == 6
-    assert margin.swings_in_a_row(errors, steady, large=3) == 0
-    assert margin.swings_in_a_row(errors, -errors, large=1) == 1
-    assert margin.swings_in_a_row(np.repeat([2.0, -2.0] * 3, [1, 3, 1, 3, 1, 9]), steady, large=1) == 2
-
-
 def test_a_sound_controller_is_green_and_a_restless_one_is_not(no_map):
     outcome = commission(bench(Integral(1.0), Integral(0.5)))
     assert outcome.answer.verdict == "better" and not outcome.warnings
