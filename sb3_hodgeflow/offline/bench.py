@@ -22,6 +22,8 @@ _SET_POINT_STEP, _LOAD_STEP = 3.0, 0.5
 _ALLOWED_TRAVEL, _LITTLE_TRAVEL = 2.7, 0.001
 # A controller oscillates if it does so in more than this share of the episodes.
 _SELDOM = 0.15
+#: The steps of the log on which finalists are judged.
+FINAL_STEPS = 12_000
 
 
 class Bench:

@@ -8,13 +8,13 @@ import numpy as np
 from sb3_hodgeflow._options import option
 from sb3_hodgeflow.identify.batch import FittedPlant, Rollout
 from sb3_hodgeflow.identify.proposal import UninformativeLog, propose
-from sb3_hodgeflow.offline.bench import Bench, still_set_points
+from sb3_hodgeflow.offline.bench import FINAL_STEPS, Bench, still_set_points
 from sb3_hodgeflow.offline.estimate import MOST_OUTSIDE, estimate_on, trips_more
 from sb3_hodgeflow.race import judge
 from sb3_hodgeflow.race.finals import Finalist
 
-# The steps of the log on which finalists are judged, and the load of their step test, as a share of the span.
-_FINAL_STEPS, _LOAD = 12_000, 0.15
+# The load of the finalists' step test, as a share of the span.
+_LOAD = 0.15
 # A swing that outlasts half of that test counts this many times as much as one that a disturbance drives.
 _LASTING = 3.0
 #: A controller is not handed over if any member gives it this many times the cost of the one in service.
@@ -47,7 +47,7 @@ def choose(plant: FittedPlant, finalists: Sequence[Finalist], must_be_safe: bool
     :param must_be_safe: false if learning goes on on an environment, which can correct the winner
     :raises UninformativeLog: if every finalist may be much worse than the controller in service
     """
-    reasons, bench, results = [], Bench(plant, _FINAL_STEPS), judge.Results()
+    reasons, bench, results = [], Bench(plant, FINAL_STEPS), judge.Results()
     following = [one for one in finalists if one.kind == "linear"]
     if following and set(still_set_points(plant)) - {None}:
         finalists = following

@@ -15,7 +15,7 @@ from sb3_hodgeflow.identify.regulator import LEAST_MARGIN, Regulator, Tuning, de
 from sb3_hodgeflow.identify.transitions import Transitions
 from sb3_hodgeflow.learning.coverage import starting_action
 from sb3_hodgeflow.learning.spaces import describe_actions, describe_observations
-from sb3_hodgeflow.offline.bench import Bench
+from sb3_hodgeflow.offline.bench import FINAL_STEPS, Bench
 from sb3_hodgeflow.race.finals import Finalist
 from sb3_hodgeflow.runtime import Agent
 
@@ -34,8 +34,9 @@ _JITTER, _ALLOWED_JITTER, _NO_JITTER = 0.15, 1.8, 0.002
 # The same for a first move beyond this share of the span.
 _BUMP, _ALLOWED_BUMP = 0.06, 0.01
 # The regulator's model is a model of a model, so it keeps further from oscillating than one fitted to a plant.
-# If it oscillates on the simulator all the same, it is tuned again with the second margin.
-_MARGINS = 2 * LEAST_MARGIN, 3 * LEAST_MARGIN
+_MARGIN = 2 * LEAST_MARGIN
+# While it oscillates on the simulator all the same, these factors on its smoothing, and choices of one on ρ, follow.
+_CALMER = (1.0, (1.0,)), (1.25, (0.4, 1.0)), (1.6, (0.4, 1.0)), (1.6, (6.0,))
 _LIMIT_CHARGE, _ASTRAY_CHARGE = 5.0, 10.0
 
 
@@ -69,11 +70,11 @@ def tuned_regulators(plant: FittedPlant) -> list[Finalist]:
         except np.linalg.LinAlgError:
             return None
 
-    def with_margin(recipe: _Recipe, margin: float) -> _Recipe:
+    def with_margin(recipe: _Recipe) -> _Recipe:
         """With ρ raised until there is margin. If there never is, as it was."""
 
         def has_margin(rho: float) -> bool:
-            return (regulator := designed(recipe.tuned(rho=rho))) is not None and regulator.margin >= margin
+            return (regulator := designed(recipe.tuned(rho=rho))) is not None and regulator.margin >= _MARGIN
 
         rhos = _RHOS[min(0.99 * recipe.tuning.rho, _RHOS[-1]) <= _RHOS].tolist()
         place = 0 if has_margin(rhos[0]) else bisect_left(rhos, True, key=has_margin)
@@ -83,21 +84,19 @@ def tuned_regulators(plant: FittedPlant) -> list[Finalist]:
     def loss(recipe: _Recipe) -> float:
         return math.inf if (regulator := designed(recipe)) is None else _loss(bench, regulator)
 
-    def searched(margin: float) -> Regulator | None:
-        def charged(recipe: _Recipe) -> float:
-            regulator = designed(recipe := with_margin(recipe, margin))
-            return loss(recipe) + _NO_MARGIN * (regulator is None or regulator.margin < margin)
+    best = _Recipe().tuned(held=plant.also_held)
+    for alternatives in _choices(outline):
+        tried = best, *alternatives(best, with_margin(best).tuning.rho)
+        best = min(tried, key=lambda recipe: loss(with_margin(recipe)))
 
-        best = _Recipe().tuned(held=plant.also_held)
-        for alternatives in _choices(outline):
-            best = min(best, *alternatives(best, with_margin(best, margin).tuning.rho), key=charged)
-        return designed(with_margin(best, margin))
-
-    found = []
-    for regulator in filter(None, map(searched, _MARGINS)):
-        found.append(Finalist("linear", "is a linear regulator, tuned on all members", regulator.agent))
-        if not bench.oscillates(regulator.agent):
-            break
+    best, final, found = with_margin(best), Bench(plant, FINAL_STEPS), []
+    for smoothing, rhos in _CALMER:
+        tried = [best.tuned(smoothing=best.tuning.smoothing * smoothing, rho=best.tuning.rho * rho) for rho in rhos]
+        if (regulator := designed(min(map(with_margin, tried), key=loss))) is not None:
+            manner = "made calmer" if found else "tuned on all members"
+            found.append(Finalist("linear", f"is a linear regulator, {manner}", regulator.agent))
+            if not final.oscillates(regulator.agent):
+                break
     return found
 
 
@@ -135,7 +134,7 @@ def _loss(bench: Bench, regulator: Regulator) -> float:
     loss += _BUMP * math.log(max(_bump(plant, regulator.agent) / _ALLOWED_BUMP, 1.0))
     if plant.tape.rewards is not None:  # The log's reward knows nothing of the limits.
         loss += math.log1p(_LIMIT_CHARGE * breaches(plant.tape, plant.goal, played.observations[:, 0]).mean())
-    return loss
+    return loss + _NO_MARGIN * (regulator.margin < _MARGIN)
 
 
 def _bump(plant: FittedPlant, agent: Agent) -> float:
