@@ -89,10 +89,11 @@ def tuned_regulators(plant: FittedPlant) -> list[Finalist]:
         tried = best, *alternatives(best, with_margin(best).tuning.rho)
         best = min(tried, key=lambda recipe: loss(with_margin(recipe)))
 
-    best, final, found = with_margin(best), Bench(plant, FINAL_STEPS), []
+    best, final = with_margin(best), Bench(plant, FINAL_STEPS)
+    found: list[Finalist] = []
     for smoothing, rhos in _CALMER:
-        tried = [best.tuned(smoothing=best.tuning.smoothing * smoothing, rho=best.tuning.rho * rho) for rho in rhos]
-        if (regulator := designed(min(map(with_margin, tried), key=loss))) is not None:
+        near = [best.tuned(smoothing=best.tuning.smoothing * smoothing, rho=best.tuning.rho * rho) for rho in rhos]
+        if (regulator := designed(min(map(with_margin, near), key=loss))) is not None:
             manner = "made calmer" if found else "tuned on all members"
             found.append(Finalist("linear", f"is a linear regulator, {manner}", regulator.agent))
             if not final.oscillates(regulator.agent):
