@@ -102,16 +102,16 @@ class Finals:
         self.winner, lost = judge.choose(self.results, self.running, idle_cost, self.holder)
         self.lost = {who: reason for who, reason in (self.lost | lost).items() if who != self.winner}
         if self.rounds >= len(_PROGRAMME):
-            cost = self.plain(self.winner).cost
+            cost = self._plain(self.winner).cost
             most = cost + _HOPELESS * judge.changeable(cost, idle_cost)
-            self.running = [who for who in self.running if self.plain(who).cost <= most]
+            self.running = [who for who in self.running if self._plain(who).cost <= most]
 
     def report(self) -> list[str]:
         """Sentences on who won, and why the others did not."""
         kind, description, _ = self.finalists[self.winner]
         sentences = [
             f"Passed over the controller that {self.finalists[who].description}: {reason}. Its return in the trials "
-            f"was {-self.plain(who).cost + self.plain(self.winner).cost:+.4g} beside the winner's."
+            f"was {self._beside_the_winner(who):+.4g} beside the winner's."
             for who, reason in sorted(self.lost.items())
         ]
         if self.results and self.goal.has_limits:
@@ -122,7 +122,12 @@ class Finals:
             )
         return [*sentences, f'Chose the controller that {description}. Its kind is "{kind}".']
 
-    def plain(self, who: int) -> judge.Trial:
+    def _beside_the_winner(self, who: int) -> float:
+        """On the episodes that both played. One that dropped out met only the first few."""
+        pairs = zip(self.results["plain"][self.winner], self.results["plain"][who], strict=False)
+        return float(np.mean([won.cost - lost.cost for won, lost in pairs]))
+
+    def _plain(self, who: int) -> judge.Trial:
         """A finalist's means over the plain trials."""
         return judge.Trial(*np.mean(self.results["plain"][who], axis=0))
 
