@@ -8,7 +8,7 @@ from sb3_hodgeflow.job.outcome import MarginMap
 from sb3_hodgeflow.job.probes import Loaded, Mistuned
 from sb3_hodgeflow.job.step_tests import LOAD, LONGEST, SHORTEST
 from sb3_hodgeflow.plant.objective import Objective
-from sb3_hodgeflow.plant.oscillation import is_oscillation, large_error, swings_of
+from sb3_hodgeflow.plant.oscillation import is_oscillation, large_error, only_rings, swings_of
 from sb3_hodgeflow.plant.steps import Steps
 
 _MULTIPLES = 3  # The map reaches to this many times the margin.
@@ -26,10 +26,10 @@ def margin_map(bench: Bench) -> MarginMap | None:
     count = int(np.clip(steps // length, 1, _MOST_EPISODES))
     judge, shape = _Judge(bench, count, length), (len(SIDES), len(shares), len(gains))
     costs, faults = np.empty(shape), np.empty(shape, object)
-    for side, row, column in np.ndindex(shape):
+    for row, column in np.ndindex(shape[1:]):
         plant = Mistuned(bench.env, gains[column], shares[row] * delay)
-        runs = [bench.probe(plant, bench.players[side], i, length) for i in range(count)]
-        costs[side, row, column], faults[side, row, column] = judge(side, runs)
+        runs = [[bench.probe(plant, player, i, length) for i in range(count)] for player in bench.players]
+        costs[:, row, column], faults[:, row, column] = judge(runs, is_changed=(row, column) != (0, 1))
     costs /= costs[RIVAL, 0, 1] or np.nan
     return MarginMap(gains, shares, delay, costs, faults, "cost" if judge.has_costs else "mean error")
 
@@ -37,7 +37,7 @@ def margin_map(bench: Bench) -> MarginMap | None:
 def margin_check(found: MarginMap, wanted: float) -> Check:
     """A controller's margin is the largest share up to which gain and dead time may both be off without a fault."""
     texts, borne = [], []
-    for faults in found.faults:
+    for faults in np.where(found.faults == "rings", "", found.faults):
         sound = [not faults[: i + 1, 0 if i else 1 : i + 2].any() for i in range(len(found.delays))]
         borne.append(sum(sound) - 1)
         reached = f"{found.delays[borne[-1]]:.0%}"
@@ -82,7 +82,7 @@ def _tangent_start(response: np.ndarray) -> float:
 
 
 class _Judge:
-    """Gives the cost and the fault of a controller's episodes on a changed plant."""
+    """Gives the cost and the fault of each controller's episodes on a changed plant."""
 
     def __init__(self, bench: Bench, count: int, length: int) -> None:
         self._goal, self._calm = bench.goal, bench.episodes[:count]
@@ -90,20 +90,35 @@ class _Judge:
         errors = [np.abs(bench.goal.errors(bench.all_steps(side, "observations"))) for side in SIDES]
         self._large = large_error(errors)
         self._unit = np.min([one.mean(axis=0) for one in errors], axis=0) + np.finfo(float).tiny
-        own = [self._error([both[side].observations[:length] for both in self._calm]) for side in SIDES]
-        self._before = np.minimum(*own), own[RIVAL]
+        self._own = [self._error([both[side].observations[:length] for both in self._calm]) for side in SIDES]
+        self._before = np.minimum(*self._own), self._own[RIVAL]
 
-    def __call__(self, side: int, runs: list[Steps | None]) -> tuple[float, str]:
+    def __call__(self, runs: list[list[Steps | None]], is_changed: bool) -> tuple[list[float], list[str]]:
+        """:param runs: for each side"""
+        costs, errors, swings = zip(*(self._measure(side, runs[side]) for side in SIDES), strict=True)
+
+        def fault(side: int) -> str:
+            if np.isnan(costs[side]):
+                return "trips"
+            if not is_oscillation(swings[side], errors[side], self._before[side]):
+                return ""
+            is_mild = is_changed and only_rings(swings[side], errors[side], self._own[side], errors[1 - side])
+            return "rings" if is_mild else "oscillates"
+
+        return list(costs), list(map(fault, SIDES))
+
+    def _measure(self, side: int, runs: list[Steps | None]) -> tuple[float, np.ndarray, np.ndarray]:
+        """The cost, which is NaN after a trip, and for each pair the mean error and the most swings in a row."""
         whole = [run for run in runs if run is not None]
         if len(whole) < len(runs) or any(
             run.terminated[0] and len(run.first) < len(both[side].first) and not both[side].terminated[0]
             for run, both in zip(whole, self._calm, strict=True)
         ):
-            return np.nan, "trips"
+            return np.nan, np.full_like(self._unit, np.inf), np.zeros_like(self._unit)
         error = self._error([run.observations for run in whole])
         cost = -np.concatenate(list(map(rewards_of, whole))).mean() if self.has_costs else (error / self._unit).sum()
         swings = np.max([swings_of(self._goal, run.observations, self._large) for run in whole], axis=0)
-        return float(cost), "oscillates" if is_oscillation(swings, error, self._before[side]) else ""
+        return float(cost), error, swings
 
     def _error(self, episodes: list[np.ndarray]) -> np.ndarray:
         return np.abs(self._goal.errors(np.concatenate(episodes))).mean(axis=0)

@@ -74,7 +74,7 @@ class MarginMap(NamedTuple):
     """:param gains: as factors
     :param delays: added dead time, as shares of ``dead_time``, which is in steps
     :param costs: of shape (sides, delays, gains), as multiples of the rival's on the plant as it is
-    :param faults: of that shape: "oscillates", "trips" or ""
+    :param faults: of that shape: "oscillates", "trips", "rings", which is borne, or ""
     :param measure: the name of what ``costs`` holds
     """
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from sb3_hodgeflow.identify.batch import FittedPlant, Rollout
 from sb3_hodgeflow.identify.ensemble import MEMBERS
 from sb3_hodgeflow.identify.episodes import Scenes
 from sb3_hodgeflow.offline.estimate import share_astray
-from sb3_hodgeflow.plant.oscillation import is_oscillation, large_error, swings_of
+from sb3_hodgeflow.plant.oscillation import is_oscillation, large_error, only_rings, swings_of
 from sb3_hodgeflow.race import judge
 from sb3_hodgeflow.runtime import Agent
 
@@ -20,8 +21,9 @@ _SET_POINT_STEP, _LOAD_STEP = 3.0, 0.5
 # A controller may travel this many times as far as the one in service, or this share of the span in a step. The report
 # of `hodgeflow train` fails one that goes a little further.
 _ALLOWED_TRAVEL, _LITTLE_TRAVEL = 2.7, 0.001
-# A controller oscillates if it does so in more than this share of the episodes.
-_SELDOM = 0.15
+# A controller oscillates if it does so in more than this share of the episodes. It only rings if
+# its swings last in less than the second.
+_SELDOM, _RARELY = 0.15, 0.02
 #: The steps of the log on which finalists are judged.
 FINAL_STEPS = 12_000
 
@@ -61,16 +63,26 @@ class Bench:
 
     def oscillates(self, agent: Agent) -> bool:
         """Whether it does when gain and dead time are both higher by the margin, as the report will ask."""
-        goal, scenes = self.plant.goal, self._scenes.take(np.tile(np.arange(self._count), 2))
+        goal = self.plant.goal
         if not goal.margin or self.plant.acted.whole.any():
             return False
-        off = np.repeat((1, 1 + goal.margin), self._count)
-        calm, pushed = np.split(self.plant.play(agent, scenes, off, off, self._members).observations, 2, axis=1)
-        episodes = [seen.reshape(-1, *seen.shape[2:]) for seen in (calm, self.baseline.observations, pushed)]
-        ours, theirs, grown = (np.abs(goal.errors(seen)) for seen in episodes)
+        calm, pushed = self._pushed(agent)
+        logged = self.baseline.observations.reshape(calm.shape)
+        ours, theirs, grown = (np.abs(goal.errors(seen)) for seen in (calm, logged, pushed))
         large, before = large_error([np.vstack(ours), np.vstack(theirs)]), np.minimum(ours.mean(1), theirs.mean(1))
-        swings = [np.array(swings_of(goal, seen, large)) for seen in episodes[2]]
-        return bool(np.mean(list(map(is_oscillation, swings, grown.mean(1), before))) > _SELDOM)
+        swings = np.array([swings_of(goal, seen, large) for seen in pushed])
+        if np.mean(list(map(is_oscillation, swings, grown.mean(1), before))) <= _SELDOM:
+            return False
+        rivals = theirs if self.plant.rival is None else np.abs(goal.errors(self._pushed(self.plant.rival)[1]))
+        errors = (part.mean(axis=(0, 1)) for part in (grown, ours, rivals))
+        return not only_rings(np.quantile(swings, 1 - _RARELY, axis=0), *errors)
+
+    def _pushed(self, player: Any) -> list[np.ndarray]:
+        """The observations of each episode on the plant as it was fitted, and with gain and dead time higher."""
+        scenes = self._scenes.take(np.tile(np.arange(self._count), 2))
+        off = np.repeat((1, 1 + self.plant.goal.margin), self._count)
+        seen = self.plant.play(player, scenes, off, off, self._members).observations
+        return [part.reshape(-1, *seen.shape[2:]) for part in np.split(seen, 2, axis=1)]
 
     def costs(self, rollout: Rollout) -> np.ndarray:
         """What each episode lacks of the best reward on every step. A trip does not end the count."""

@@ -10,6 +10,8 @@ from sb3_hodgeflow.plant.objective import Goal
 # So many large swings of the error in a row are an oscillation, provided that the mean error has grown by the factor
 # beside them. Without that, a periodic load would count as one.
 _OSCILLATIONS = ((5, 1.15), (4, 1.5), (3, 2.0))
+# Swings have died away if they end before this many, and are mild if the mean error has grown by less than this factor.
+_LASTING, _MILD = 12, 2.0
 
 
 def large_error(errors: Sequence[np.ndarray]) -> np.ndarray:
@@ -28,6 +30,14 @@ def swings_of(goal: Goal, observations: np.ndarray, large: np.ndarray) -> list[i
 def is_oscillation(swings: np.ndarray, error: np.ndarray, error_before: np.ndarray) -> bool:
     """Each array has an entry for each pair."""
     return bool(np.any([(swings >= least) & (error > factor * error_before) for least, factor in _OSCILLATIONS]))
+
+
+def only_rings(swings: np.ndarray, error: np.ndarray, own_before: np.ndarray, others_error: np.ndarray) -> bool:
+    """Whether an oscillation dies away, is mild, and leaves less error than another controller has on the same plant.
+
+    Most tuned loops ring a little on a changed plant, and that is no reason to keep a controller that does worse there.
+    """
+    return bool(np.all((swings < _LASTING) & (error < np.minimum(_MILD * own_before, others_error))))
 
 
 def swings_in_a_row(errors: np.ndarray, set_points: np.ndarray, large: float) -> int:

@@ -99,6 +99,15 @@ def test_a_controller_that_oscillates_within_the_margin_is_not_green():
     assert outcome.answer.verdict == "caution" and "it oscillates" in outcome.answer.headline
 
 
+@pytest.mark.parametrize(
+    ("rivals_gain", "fault", "verdict"), [(0.03, "rings", "better"), (0.1, "oscillates", "caution")]
+)
+def test_swings_that_die_away_are_borne_only_if_the_rival_has_more_error(rivals_gain, fault, verdict):
+    # On the changed plant the agent has 0.26 where 0.34 is stable. The sluggish rival is worse there, the other better.
+    outcome = commission(bench(Integral(0.2), Integral(rivals_gain), Pipe(delay=4, length=150)))
+    assert (outcome.margin.faults[0, 1, 2], outcome.answer.verdict) == (fault, verdict)
+
+
 def test_a_sound_controller_is_green_and_a_restless_one_is_not(no_map):
     outcome = commission(bench(Integral(1.0), Integral(0.5)))
     assert outcome.answer.verdict == "better" and not outcome.warnings

@@ -11,7 +11,7 @@ from sb3_hodgeflow.runtime import NumpyController
 
 
 def test_a_regulator_that_rings_on_a_mistuned_plant_gives_way_to_one_that_settles(monkeypatch):
-    plant = simulator(record("hodgeflow/Heater-v0", PIController(), 8000, seed=0)).unwrapped.plant
+    plant = simulator(record(heater.Heater(), PIController(), 8000, seed=0)).unwrapped.plant
     finalists = regulators.tuned_regulators(plant)
     winner, reasons = choice.choose(plant, finalists)
     assert "it oscillated when the gain and the dead time were off" in reasons[0]
