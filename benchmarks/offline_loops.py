@@ -59,7 +59,7 @@ def run(task: str, seed: int, steps: int) -> Row:
 
 
 def main() -> None:
-    runs = finished_runs(__doc__, "offline_loops", TASKS, run, steps=0)
+    runs = finished_runs(__doc__, "offline_loops", TASKS, run, steps=0, seeds=range(200, 205))
 
     def by_seed(task: str, key: str) -> str:
         return ", ".join(str(row.get(key)) for row in runs if row["task"] == task)
