@@ -81,7 +81,7 @@ def run(task: str, seed: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--seeds", type=int, nargs="*", default=range(200, 205))
+    parser.add_argument("--seeds", type=int, nargs="*", default=range(210, 213))
     parser.add_argument("--tasks", nargs="+", default=[""], help="parts of their names")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "auto.jsonl")
     args = parser.parse_args()
