@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,10 @@ _SET_POINT_STEP, _LOAD_STEP = 3.0, 0.5
 # A controller may travel this many times as far as the one in service, or this share of the span in a step. The report
 # of `hodgeflow train` fails one that goes a little further.
 _ALLOWED_TRAVEL, _LITTLE_TRAVEL = 2.7, 0.001
-# A controller oscillates if it does so in more than this share of the episodes. It only rings if
-# its swings last in less than the second.
-_SELDOM, _RARELY = 0.15, 0.02
+# A controller oscillates if it does so in more than this share of the episodes.
+_SELDOM = 0.15
+# In judging whether it only rings, this share of the episodes, those with the most swings, is left out.
+_RARELY = 0.02
 #: The steps of the log on which finalists are judged.
 FINAL_STEPS = 12_000
 
@@ -73,9 +75,13 @@ class Bench:
         swings = np.array([swings_of(goal, seen, large) for seen in pushed])
         if np.mean(list(map(is_oscillation, swings, grown.mean(1), before))) <= _SELDOM:
             return False
-        rivals = theirs if self.plant.rival is None else np.abs(goal.errors(self._pushed(self.plant.rival)[1]))
+        rivals = theirs if self.plant.rival is None else self._rivals_pushed_errors
         errors = (part.mean(axis=(0, 1)) for part in (grown, ours, rivals))
         return not only_rings(np.quantile(swings, 1 - _RARELY, axis=0), *errors)
+
+    @cached_property
+    def _rivals_pushed_errors(self) -> np.ndarray:
+        return np.abs(self.plant.goal.errors(self._pushed(self.plant.rival)[1]))
 
     def _pushed(self, player: Any) -> list[np.ndarray]:
         """The observations of each episode on the plant as it was fitted, and with gain and dead time higher."""

@@ -10,7 +10,7 @@ from sb3_hodgeflow.plant.playing import play
 from sb3_hodgeflow.runtime import NumpyController
 
 
-def test_a_regulator_that_rings_on_a_mistuned_plant_gives_way_to_one_that_settles(monkeypatch):
+def test_a_regulator_that_oscillates_on_a_mistuned_plant_gives_way_to_one_that_settles(monkeypatch):
     plant = simulator(record(heater.Heater(), PIController(), 8000, seed=0)).unwrapped.plant
     finalists = regulators.tuned_regulators(plant)
     winner, reasons = choice.choose(plant, finalists)
