@@ -1,8 +1,7 @@
-"""How often ``diagnose`` is right, with the raw residual beside it, and how its cost grows.
+"""How often ``diagnose`` is right, with the raw residual beside it.
 
     python -m benchmarks.diagnostics.diagnose accuracy   # adds what results/diagnose.csv lacks: 6 minutes a seed
     python -m benchmarks.diagnostics.diagnose table      # prints that file as a table
-    python -m benchmarks.diagnostics.diagnose speed      # writes results/diagnose_speed.csv.
 
 Needs the ``popgym`` extra. The method was developed on seeds 0 to 30 and from 1000 up, and is reported from 31 on.
 """
@@ -10,10 +9,8 @@ Needs the ``popgym`` extra. The method was developed on seeds 0 to 30 and from 1
 import argparse
 import csv
 import re
-import resource
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -35,7 +32,6 @@ from benchmarks.diagnostics.tasks import (
     Tank,
     Thermostat,
     log_of,
-    wide_log,
 )
 from sb3_hodgeflow import diagnose
 from sb3_hodgeflow.hodge.differentials import apply_differential
@@ -206,32 +202,9 @@ def table(path: Path) -> None:
     print("\n", pd.crosstab([kinds, results["n_steps"]], results["verdict"], margins=True))
 
 
-def cost(task: str, n_steps: int, n_columns: int | None) -> dict:
-    """The CPU time of a whole call, collection included, and the peak memory of its process."""
-    diagnose("CartPole-v1", n_steps=300, seed=0)  # loads the libraries
-    source = task if n_columns is None else wide_log(n_steps, n_columns)
-    start = time.process_time()
-    report = diagnose(source, n_steps=n_steps, seed=0)
-    seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024  # on Linux
-    row = {"task": task, "n_steps": n_steps, "columns": n_columns or "", "verdict": report.verdict}
-    return {**row, "cpu_seconds": round(seconds, 1), "peak_mb": round(peak / 1e6)}
-
-
-def speed() -> None:
-    runs = [("CartPole-v1", 20_000, None)]
-    runs += [("table", rows, 30) for rows in (2_000, 20_000)]
-    runs += [("table", 2_000, columns) for columns in (99, 300, 990)]
-    rows = []
-    for run in runs:
-        with ProcessPoolExecutor(1) as process:
-            rows.append(process.submit(cost, *run).result())
-        print(rows[-1], flush=True)
-    pd.DataFrame(rows).to_csv(RESULTS / "diagnose_speed.csv", index=False)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=["accuracy", "table", "speed"])
+    parser.add_argument("command", choices=["accuracy", "table"])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--cases", default="", metavar="PATTERN", help="run only the cases whose names match")
     parser.add_argument("--steps", type=int, default=20_000, help="the most steps that an environment runs for")
@@ -244,4 +217,4 @@ if __name__ == "__main__":
             case if case.kind == "log" else case._replace(n_steps=min(case.n_steps, args.steps)) for case in chosen
         ]
         accuracy(short, args.seeds, args.results)
-    speed() if args.command == "speed" else table(args.results)
+    table(args.results)
