@@ -1,6 +1,6 @@
 """How often ``diagnose`` is right, with the raw residual beside it.
 
-    python -m benchmarks.diagnostics.diagnose accuracy   # adds what results/diagnose.csv lacks: 6 minutes a seed
+    python -m benchmarks.diagnostics.diagnose accuracy   # adds what results/diagnose.csv lacks: 2 minutes a seed
     python -m benchmarks.diagnostics.diagnose table      # prints that file as a table
 
 Needs the ``popgym`` extra. The method was developed on seeds 0 to 30 and from 1000 up, and is reported from 31 on.
