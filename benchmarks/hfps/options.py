@@ -1,6 +1,6 @@
 """HFPS with `memory`, `normalize` and continuous actions, on tasks that hide state and in awkward units.
 
-The settings were chosen on seeds below 100. It takes about 10 minutes on one core, needs the popgym extra, and resumes
+The settings were chosen on seeds below 100. It takes about 2 minutes on one core, needs the popgym extra, and resumes
 from the results file.
 
     python -m benchmarks.hfps.options
