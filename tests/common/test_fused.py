@@ -3,7 +3,6 @@ import io
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hodgeflow import HFPS, Memory
+from sb3_hodgeflow.common.fused.adapter import FusedPath
 from sb3_hodgeflow.hfps import MlpPolicy
 from sb3_hodgeflow.hfps.learner import Learner
 from tests.helpers import FEEDFORWARD, Noise, assert_same, make, record_logs, snapshot
@@ -338,18 +338,24 @@ def test_another_models_buffer_is_refused():
         model.train(1)
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
-def test_ctrl_c_is_answered_at_once_and_training_can_go_on():
+def test_ctrl_c_is_answered_at_once_and_training_can_go_on(monkeypatch):
     model = make("HFPS", fused=True, memory=2, normalize=True).learn(20)
-    model.gradient_steps, handler = 10**6, signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    start = time.process_time()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-            model.learn(20, reset_num_timesteps=False)
-    finally:
-        signal.signal(signal.SIGVTALRM, handler)
-    assert time.process_time() - start < 0.5
+    model.gradient_steps, kernel = 1000, FusedPath._kernel
+
+    def interrupted(*arguments):
+        # Python handles a signal only once compiled code returns. One from a timer might instead land in
+        # Hypothesis's callback of the garbage collector, where Python drops any exception.
+        kernel(*arguments)()
+        signal.raise_signal(signal.SIGINT)
+
+    def updates():
+        return {int(state["step"]) for state in model.policy.optimizer.state.values()}
+
+    assert updates() == {3}  # After steps 12, 16 and 20.
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(FusedPath, "_kernel", interrupted)
+        model.learn(20, reset_num_timesteps=False)
+    assert updates() == {3 + 16}
     model.gradient_steps = 1
     assert model.learn(20, reset_num_timesteps=False).uses_fused and model.num_timesteps == 44
 
