@@ -1,4 +1,5 @@
-# The best of gate_search.yml, on new seeds and new evaluation episodes.
+# On each task, the default gate and the setting with the highest AUC@T in gate_search.yml.
+# The seeds and the evaluation episodes are new.
 title: Does the gate help?
 config: none
 gym_packages: [benchmarks.gate_tasks]
@@ -14,14 +15,17 @@ algos:
   ablation: {algo: hfps, hyperparams: {potential_steps: 0}}
   default: {algo: hfps}
   strong: {algo: hfps, hyperparams: &strong {topo_weight: 1.0, gate_power: 1.0}}
-  strong, fast potential: {algo: hfps, hyperparams: {<<: *strong, potential_learning_rate: 3e-3}}
-  fixed 0.5: {algo: hfps, hyperparams: {topo_weight: 0.5, gate_power: 0.0}}
+  strong, K 3: {algo: hfps, hyperparams: {<<: *strong, potential_steps: 3}}
 
 tasks:
   hidden action:
     env: hodgeflow/PendulumNonmarkov-v0
-    algos: [ablation, default, strong]
+    algos: [ablation, default, "strong, K 3"]
   noisy reward:
     env: hodgeflow/PendulumClean-v0
     wrappers: [benchmarks.gate_tasks.GaussianReward: {std: 10.0}]
-    algos: [ablation, fixed 0.5, "strong, fast potential"]
+    algos: [ablation, default, strong]
+  aliasing:
+    env: CartPole-v1
+    wrappers: [StickyObservation]
+    algos: [ablation, default, strong]
