@@ -1,4 +1,4 @@
-# In gate_new_seeds.yml the gate ends ahead on LunarLander. This tests that lead on twice as many further seeds.
+# One of two runs of gate_new_seeds.yml had the gate ahead on LunarLander. This tests that lead on 40 further seeds.
 # The design was fixed before any run: the measure is Final@T, and every seed counts.
 title: Does the gate's lead on LunarLander hold?
 config: paper
